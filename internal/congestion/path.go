@@ -1,0 +1,100 @@
+package congestion
+
+import (
+	"time"
+
+	"github.com/lanes/lanes/internal/mono"
+)
+
+// rttMemory is how long the least round trip is believed, at least and at most half: routes change.
+const rttMemory = 10 * time.Second
+
+// path is what has been measured of the path.
+type path struct {
+	rates [4]float32 // delivery rates of the latest rounds, newest first, in bytes per second
+	guess float32    // bytes per round trip that stand in for a rate until a round has measured one
+
+	minRTT   time.Duration
+	nextRTT  time.Duration // the least since rttSince, which takes over from minRTT
+	rttSince mono.Time
+
+	// ambient is what a packet's trip takes beyond minRTT when we queue nothing: jitter, delayed
+	// acknowledgements and the queue of other flows.
+	ambient time.Duration
+}
+
+func (p *path) reset(now mono.Time, rtt time.Duration, guess float64) {
+	if rtt <= 0 {
+		rtt = 100 * time.Millisecond
+	}
+	*p = path{guess: float32(guess), minRTT: rtt, nextRTT: rttMemory, rttSince: now}
+}
+
+func (p *path) sampleRTT(now mono.Time, rtt time.Duration) {
+	p.nextRTT = min(p.nextRTT, rtt)
+	p.minRTT = min(p.minRTT, rtt)
+	if now.Sub(p.rttSince) > rttMemory {
+		p.ambient = max(p.transit()-p.nextRTT, 0)
+		p.minRTT, p.nextRTT, p.rttSince = p.nextRTT, rtt, now
+	}
+}
+
+// transit is how long a packet is in flight when we queue nothing.
+func (p *path) transit() time.Duration { return p.minRTT + p.ambient }
+
+// bandwidth is the best of the recent rates, since a round can fall short for many reasons but can hardly
+// beat the bottleneck.
+func (p *path) bandwidth() float64 {
+	best := float64(max(p.rates[0], p.rates[1], p.rates[2], p.rates[3]))
+	return max(best, float64(p.guess)/seconds(p.minRTT))
+}
+
+// raise takes a rate that the path can at least deliver.
+func (p *path) raise(rate float64) { p.rates[0] = max(p.rates[0], float32(rate)) }
+
+// push takes a rate that the path limited, and forgets the oldest.
+func (p *path) push(rate float64) {
+	p.rates = [4]float32{float32(rate), p.rates[0], p.rates[1], p.rates[2]}
+	p.guess = 0
+}
+
+// mean averages durations.
+type mean struct {
+	sum time.Duration
+	n   int64
+}
+
+func (m *mean) add(d time.Duration) { m.sum += d; m.n++ }
+
+func (m *mean) value() time.Duration { return m.sum / time.Duration(max(m.n, 1)) }
+
+// span is the start of a measurement of the delivery rate.
+type span struct {
+	start     mono.Time // when an acknowledgement arrived
+	sentAt    mono.Time // when its newest packet was sent
+	delivered int64
+}
+
+// rate returns the delivery rate between two marks. Acknowledgements that arrive bunched would overstate
+// it, so it is never more than the rate at which the same packets were sent.
+func (s span) rate(end span) float64 {
+	elapsed := max(end.start.Sub(s.start), end.sentAt.Sub(s.sentAt), 1)
+	return float64(end.delivered-s.delivered) / seconds(elapsed)
+}
+
+type train = span
+
+// round is about one round trip's worth of acknowledgements.
+type round struct {
+	span
+	transit mean
+}
+
+// drain is the measurement of the path without our queue.
+type drain struct {
+	from    mono.Time // when the first light packet left; zero until then
+	until   mono.Time
+	transit mean
+}
+
+func (d *drain) covers(p *Packet) bool { return p.light && d.from != 0 && p.SentAt >= d.from }

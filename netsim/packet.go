@@ -23,6 +23,9 @@ var packetPool = sync.Pool{New: func() any { return new(packet) }}
 
 func newPacket(from, to netip.AddrPort, data []byte) *packet {
 	p := packetPool.Get().(*packet)
+	if cap(p.Data) > 2*max(len(data), 1024) {
+		p.Data = nil // or small packets would pin far more memory than they cost
+	}
 	p.From, p.To, p.Data = from, to, append(p.Data, data...)
 	return p
 }

@@ -56,14 +56,15 @@ func newRelay(listen, target string, seed uint64, link Link, limits relayLimits)
 	if err != nil {
 		return nil, fmt.Errorf("netsim: the relay's target: %w", err)
 	}
-	if server.IP == nil || server.Port == 0 {
-		return nil, fmt.Errorf(`netsim: the relay's target is %q; it needs a host and a port, such as "127.0.0.1:9000"`, target)
+	if server.IP == nil || server.IP.IsUnspecified() || server.Port == 0 {
+		return nil, fmt.Errorf(`netsim: the relay's target is %q; it needs one host and a port, such as "127.0.0.1:9000"`, target)
 	}
 	pc, err := net.ListenPacket("udp", listen)
 	if err != nil {
 		return nil, fmt.Errorf("netsim: the relay's address: %w", err)
 	}
-	if addrPort(pc.LocalAddr()) == addrPort(server) {
+	if own := pc.LocalAddr().(*net.UDPAddr); own.Port == server.Port &&
+		(own.IP.Equal(server.IP) || own.IP.IsUnspecified() && server.IP.IsLoopback()) {
 		pc.Close()
 		return nil, fmt.Errorf("netsim: the relay's target %q is its own address", target)
 	}

@@ -25,8 +25,8 @@ type Wrapper struct {
 var _ net.PacketConn = (*Wrapper)(nil)
 
 // Wrap impairs what pc sends and what it receives, so wrap one end only. All
-// peers share one bottleneck each way. The Wrapper takes pc over: it reads
-// from it at once, and closes it on Close.
+// peers share one bottleneck each way. The Wrapper takes pc over: it clears
+// its deadlines, reads from it at once, and closes it on Close.
 func Wrap(pc net.PacketConn, seed uint64, link Link) (*Wrapper, error) {
 	if pc == nil {
 		return nil, errors.New("netsim: the PacketConn to wrap is nil")
@@ -34,6 +34,7 @@ func Wrap(pc net.PacketConn, seed uint64, link Link) (*Wrapper, error) {
 	if err := link.Validate(); err != nil {
 		return nil, err
 	}
+	_ = pc.SetDeadline(time.Time{}) // a socket without deadlines has none to clear
 	w := &Wrapper{socket: socket{inbox: newMailbox()}, pc: pc, outbox: newMailbox(), sent: make(chan struct{})}
 	w.init(seed, link)
 	w.out = w.pathTo("out", w.outbox)

@@ -225,10 +225,14 @@ func TestBounds(t *testing.T) {
 }
 
 func BenchmarkNetwork(b *testing.B) {
-	for name, link := range map[string]netsim.Link{"perfect": {}, "delayed": {Delay: time.Microsecond}} {
+	for name, link := range map[string]netsim.Link{"perfect": {}, "delayed": {Delay: 100 * time.Microsecond}} {
 		b.Run(name, func(b *testing.B) {
 			_, from, to := pair(b, 1, link)
 			buf := make([]byte, 1200)
+			for range 5000 { // enough in flight that no read waits for the timer
+				_, err := from.WriteToUDPAddrPort(buf, to.AddrPort())
+				must(b, err)
+			}
 			b.ReportAllocs()
 			for b.Loop() {
 				_, err := from.WriteToUDPAddrPort(buf, to.AddrPort())

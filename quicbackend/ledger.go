@@ -1,0 +1,120 @@
+package quicbackend
+
+import (
+	"errors"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/quic-go/quic-go"
+
+	"github.com/lanes/lanes/internal/backend"
+	"github.com/lanes/lanes/internal/mono"
+)
+
+// lastDatagramPatience is how many times longer an unconfirmed datagram is awaited when no later one has
+// been confirmed either, since it may be the confirmation that is late.
+const lastDatagramPatience = 4
+
+var errNeverSent = errors.New("confirmation of a parcel that was never sent")
+
+// A flight is a parcel whose fate is unknown.
+type flight struct {
+	number uint64
+	sentAt mono.Time
+	chunks []backend.Chunk
+	stream *quic.SendStream // of a sequenced parcel
+}
+
+// flights are in ascending order.
+type flights []flight
+
+// remove takes out the flights from i up to j, and appends their chunks to chunks.
+func (f *flights) remove(i, j int, chunks []backend.Chunk) []backend.Chunk {
+	all := *f
+	for _, gone := range all[i:j] {
+		chunks = append(chunks, gone.chunks...)
+	}
+	switch {
+	case j-i == len(all):
+		*f = nil
+	case i == 0:
+		clear(all[:j])
+		*f = all[j:]
+	default:
+		*f = slices.Delete(all, i, j)
+	}
+	return chunks
+}
+
+// find returns the index of the first flight whose number is at least the given one.
+func (f flights) find(number uint64) int {
+	return sort.Search(len(f), func(i int) bool { return f[i].number >= number })
+}
+
+// A ledger numbers the parcels that a link sends, and gives each one's chunks back exactly once.
+type ledger struct {
+	next                           uint64
+	reliable, sequenced, datagrams flights
+	newestDatagram                 uint64 // that the peer reported
+}
+
+// add enters a parcel, and returns its number.
+func (g *ledger) add(now mono.Time, chunks []backend.Chunk, stream *quic.SendStream) uint64 {
+	f := flight{number: g.next, sentAt: now, chunks: slices.Clone(chunks)}
+	g.next++
+	switch chunks[0].Class {
+	case backend.Unreliable:
+		g.datagrams = append(g.datagrams, f)
+	case backend.Sequenced:
+		f.stream = stream
+		g.sequenced = append(g.sequenced, f)
+	default:
+		g.reliable = append(g.reliable, f)
+	}
+	return f.number
+}
+
+// settle removes the parcels that the peer reports in body, and returns their chunks.
+func (g *ledger) settle(body []byte) (chunks []backend.Chunk, err error) {
+	err = parseSpans(body, g.next, func(s span) {
+		for _, f := range [...]*flights{&g.reliable, &g.sequenced, &g.datagrams} {
+			i, j := f.find(s.first), f.find(s.end)
+			if i == j {
+				continue
+			}
+			if f == &g.datagrams {
+				g.newestDatagram = max(g.newestDatagram, g.datagrams[j-1].number)
+			}
+			chunks = f.remove(i, j, chunks)
+		}
+	})
+	return chunks, err
+}
+
+// perishable reports whether giveUp may yet find something.
+func (g *ledger) perishable() bool { return len(g.sequenced)+len(g.datagrams) > 0 }
+
+// giveUp removes overdue datagrams, cancels sequenced parcels that are overdue and superseded, and returns
+// the chunks of both.
+func (g *ledger) giveUp(now mono.Time, patience time.Duration, superseded func(backend.Chunk) bool) []backend.Chunk {
+	overdue := sort.Search(len(g.datagrams), func(i int) bool {
+		f := &g.datagrams[i]
+		if f.number < g.newestDatagram {
+			return now.Sub(f.sentAt) < patience
+		}
+		return now.Sub(f.sentAt) < lastDatagramPatience*patience
+	})
+	chunks := g.datagrams.remove(0, overdue, nil)
+
+	needed := func(c backend.Chunk) bool { return !superseded(c) }
+	g.sequenced = slices.DeleteFunc(g.sequenced, func(f flight) bool {
+		if now.Sub(f.sentAt) < patience || slices.ContainsFunc(f.chunks, needed) {
+			return false
+		}
+		f.stream.CancelWrite(0)
+		chunks = append(chunks, f.chunks...)
+		return true
+	})
+	return chunks
+}

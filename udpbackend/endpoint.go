@@ -1,7 +1,159 @@
-// Package udpbackend carries lanes over UDP with a reliability layer of its own.
+// Package udpbackend carries lanes over UDP with a reliability layer of its own: a TLS 1.3 handshake,
+// protected packets, acknowledgements, loss recovery, pacing and redundancy. docs/protocol.md describes the
+// wire format.
+//
+// Programs use it through package lanes, with a udp:// URL.
 package udpbackend
 
-import "github.com/lanes/lanes/internal/backend"
+import (
+	"context"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/lanes/lanes/internal/backend"
+	"github.com/lanes/lanes/internal/mono"
+	"github.com/lanes/lanes/internal/socket"
+)
+
+// An endpoint has two goroutines, a reader and a sender, for all of its connections. A handshake has its own.
+//
+// Locks are taken in this order: the sender's baton, a connection's mutex, and then any one other.
+type endpoint struct {
+	config   backend.Config
+	socket   *socket.Socket
+	sender   *sender
+	listener atomic.Pointer[listener]
+
+	ctx     context.Context // ends when the endpoint is closed or its socket fails
+	cancel  context.CancelCauseFunc
+	workers sync.WaitGroup
+
+	garbage, badVersion, deferred atomic.Uint64
+
+	mu         sync.Mutex
+	conns      map[connID]*conn
+	byToken    map[resetToken]*conn
+	handshakes map[connID]*handshake
+	graveyard  graveyard
+}
 
 // New starts an endpoint on the socket in cfg.
-func New(backend.Config) backend.Endpoint { panic("udpbackend: not written yet") }
+func New(cfg backend.Config) backend.Endpoint {
+	s := socket.New(cfg.Socket, cfg.Exclusive)
+	e := &endpoint{
+		config:     cfg,
+		socket:     s,
+		sender:     newSender(s),
+		conns:      make(map[connID]*conn),
+		byToken:    make(map[resetToken]*conn),
+		handshakes: make(map[connID]*handshake),
+	}
+	e.ctx, e.cancel = context.WithCancelCause(context.Background())
+	e.workers.Go(func() { e.sender.serve(e.ctx.Done()) })
+	go func() { // Close waits for this one through Socket.Stop
+		if err := s.Serve((&reader{endpoint: e}).handle); err != nil {
+			e.fail(err)
+		}
+	}()
+	return e
+}
+
+// fail ends everything, because the socket is gone.
+func (e *endpoint) fail(err error) {
+	e.mu.Lock()
+	e.cancel(err)
+	conns := slices.Collect(maps.Values(e.conns))
+	e.mu.Unlock()
+	for _, c := range conns {
+		c.fail(backend.Goodbye{Cause: backend.Broken, Reason: err.Error()}, false)
+	}
+}
+
+func (e *endpoint) Stats() backend.EndpointStats {
+	return backend.EndpointStats{Garbage: e.garbage.Load(), BadVersion: e.badVersion.Load(), Deferred: e.deferred.Load()}
+}
+
+func (e *endpoint) Close() {
+	e.mu.Lock()
+	e.cancel(net.ErrClosed) // under the lock, so that no handshake starts after it
+	e.mu.Unlock()
+	e.socket.Stop()
+	e.workers.Wait()
+}
+
+// A route is what a connection ID leads to. A connection and its handshake overlap for a while.
+type route struct {
+	conn      *conn
+	handshake *handshake
+	tombstone *tombstone
+}
+
+func (e *endpoint) route(now mono.Time, id connID) route {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return route{e.conns[id], e.handshakes[id], e.graveyard.find(now, id)}
+}
+
+func (e *endpoint) conn(id connID) *conn {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.conns[id]
+}
+
+func (e *endpoint) connByToken(token resetToken) *conn {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.byToken[token]
+}
+
+// beginHandshake routes packets to h, unless the endpoint has stopped. endHandshake must follow.
+func (e *endpoint) beginHandshake(h *handshake) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := context.Cause(e.ctx); err != nil {
+		return err
+	}
+	e.handshakes[h.id] = h
+	e.workers.Add(1)
+	return nil
+}
+
+func (e *endpoint) endHandshake(h *handshake) {
+	if h.tls != nil {
+		_ = h.tls.Close() // ends its goroutine; any error was seen before
+	}
+	e.mu.Lock()
+	delete(e.handshakes, h.id)
+	e.mu.Unlock()
+	e.workers.Done()
+}
+
+// register routes packets to c, unless the endpoint has stopped.
+func (e *endpoint) register(c *conn) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := context.Cause(e.ctx); err != nil {
+		return err
+	}
+	e.conns[c.id] = c
+	if c.dialed {
+		e.byToken[c.token] = c
+	}
+	return nil
+}
+
+// forget undoes register, and leaves a tombstone if there is one.
+func (e *endpoint) forget(now mono.Time, c *conn, t *tombstone) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.conns, c.id)
+	if e.byToken[c.token] == c {
+		delete(e.byToken, c.token)
+	}
+	if t != nil {
+		e.graveyard.add(now, c.id, t)
+	}
+}

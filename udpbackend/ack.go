@@ -1,0 +1,155 @@
+package udpbackend
+
+import (
+	"math"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/lanes/lanes/internal/mono"
+)
+
+const (
+	// maxAckDelay exceeds a tick at 30 Hz, so that a game's acks all ride on its data.
+	maxAckDelay = 35 * time.Millisecond
+	// ackBytes is about two full packets, and less than the least congestion window.
+	ackBytes   = 2000
+	ackPackets = 32
+
+	// A packet is reported in at least ackRepeats acks, and for at least ackMemory or a round trip.
+	ackRepeats = 4
+	ackMemory  = 50 * time.Millisecond
+
+	maxSpans  = 256
+	idleSpans = 4
+)
+
+// A numberSet remembers which packet numbers have arrived.
+type numberSet struct {
+	spans     []span // ascending
+	forgotten uint64 // all below this count as arrived
+}
+
+// next returns the number after the highest.
+func (s *numberSet) next() uint64 {
+	if len(s.spans) == 0 {
+		return 0
+	}
+	return s.spans[len(s.spans)-1].hi + 1
+}
+
+// search returns the index of the first span that ends at or after n.
+func (s *numberSet) search(n uint64) int {
+	if n >= s.next() {
+		return len(s.spans)
+	}
+	return sort.Search(len(s.spans), func(i int) bool { return s.spans[i].hi >= n })
+}
+
+func (s *numberSet) has(n uint64) bool {
+	i := s.search(n)
+	return n < s.forgotten || i < len(s.spans) && s.spans[i].lo <= n
+}
+
+// add adds a number that the set lacks.
+func (s *numberSet) add(n uint64) {
+	i := s.search(n)
+	joinsBelow := i > 0 && s.spans[i-1].hi+1 == n
+	joinsAbove := i < len(s.spans) && s.spans[i].lo-1 == n
+	switch {
+	case joinsBelow && joinsAbove:
+		s.spans[i-1].hi = s.spans[i].hi
+		s.spans = slices.Delete(s.spans, i, i+1)
+	case joinsBelow:
+		s.spans[i-1].hi = n
+	case joinsAbove:
+		s.spans[i].lo = n
+	default:
+		if s.spans = slices.Insert(s.spans, i, span{n, n}); len(s.spans) == maxSpans {
+			s.keep(maxSpans * 3 / 4)
+		}
+	}
+}
+
+// keep forgets all but the highest n spans.
+func (s *numberSet) keep(n int) {
+	if drop := len(s.spans) - n; drop > 0 {
+		s.forgotten = s.spans[drop-1].hi + 1
+		s.spans = slices.Delete(s.spans, 0, drop)
+	}
+}
+
+func (s *numberSet) release() {
+	if cap(s.spans) > 2*idleSpans {
+		s.keep(idleSpans)
+		s.spans = slices.Clone(s.spans)
+	}
+}
+
+// An acker decides when to acknowledge, and how far back.
+//
+// Acks are not themselves acknowledged. Instead, arrivals are grouped in generations of a few acks each, and
+// an ack covers the current generation and the one before.
+type acker struct {
+	numberSet
+
+	packets, bytes int       // that wait for an ack
+	dueAt          mono.Time // meaningful while any wait
+	sentAt         mono.Time
+	newest         uint64 // the highest number that asked for an ack
+	newestAt       mono.Time
+
+	floor, nextFloor uint64 // the lowest number of both generations, and of the current one
+	acks             int    // sent in this generation
+	generationAt     mono.Time
+}
+
+// arrived records a packet that is no duplicate.
+func (a *acker) arrived(now mono.Time, number uint64, f *frames, minRTT time.Duration) {
+	inOrder := number == a.next()
+	a.add(number)
+	a.floor, a.nextFloor = min(a.floor, number), min(a.nextFloor, number)
+	if !f.elicitsAck() {
+		return
+	}
+	if number >= a.newest {
+		a.newest, a.newestAt = number, now
+	}
+	if a.packets == 0 {
+		a.dueAt = now.Add(maxAckDelay)
+	}
+	a.packets++
+	a.bytes += len(f.chunks)
+	switch {
+	case f.flags&flagPing != 0:
+		a.dueAt, a.floor = now, 0 // the peer may have missed many acks
+	case a.packets >= ackPackets:
+		a.dueAt = now
+	case !inOrder:
+		a.dueAt = min(a.dueAt, a.sentAt.Add(minRTT/16))
+	case a.bytes >= ackBytes:
+		a.dueAt = min(a.dueAt, a.sentAt.Add(minRTT/8))
+	}
+}
+
+func (a *acker) pending() bool { return a.packets > 0 }
+
+// deadline returns when an ack must leave, in a packet of its own if need be.
+func (a *acker) deadline() mono.Time {
+	if !a.pending() {
+		return mono.Never
+	}
+	return a.dueAt
+}
+
+func (a *acker) append(b []byte, now mono.Time) []byte {
+	return appendAck(b, now.Sub(a.newestAt), a.spans, a.floor)
+}
+
+// sent notes that what append wrote has left.
+func (a *acker) sent(now mono.Time, rtt time.Duration) {
+	a.packets, a.bytes, a.sentAt = 0, 0, now
+	if a.acks++; a.acks >= ackRepeats && now.Sub(a.generationAt) >= max(rtt, ackMemory) {
+		a.floor, a.nextFloor, a.acks, a.generationAt = a.nextFloor, math.MaxUint64, 0, now
+	}
+}

@@ -19,25 +19,25 @@ type Controller struct {
 	pacer pacer
 
 	round round
-	train train
+	train mark
 	drain drain
 
 	mtu      int
 	inFlight int // on the current path
 	stale    int // in flight on earlier paths
 	window   int
-	light    int // with no more than this in flight, none of it waits in a queue of our making
-	ceiling  float64
+	ceiling  float64 // on the window, since an overflow
 	maxRate  float64
 
 	delivered int64     // bytes acknowledged on this path
 	newest    mono.Time // when the newest packet of the current ACK frame was sent; zero if it has none
 	idleAt    mono.Time // when the sender last had nothing to send
+	heldAt    mono.Time // when it last used up its allowance
 
 	phase  phase
-	rounds uint8 // completed in this phase
-	streak uint8 // rounds in a row that speak for leaving this phase
-	rising uint8 // round-trip samples in a row that show a queue
+	rounds int32 // completed in this phase
+	streak uint8 // rounds or samples in a row that speak for leaving this phase
+	sparse bool  // the sender ran out of things to send during the latest round
 	epoch  uint8 // tells this path's packets from those of earlier ones
 }
 
@@ -47,7 +47,6 @@ type Packet struct {
 	Size   int32
 
 	epoch uint8
-	light bool // it cannot have met a queue of our making
 }
 
 // Reset starts afresh on a new path. rtt is a first, rough round trip, which may be too high. maxRate caps
@@ -56,7 +55,6 @@ type Packet struct {
 func (c *Controller) Reset(now mono.Time, rtt time.Duration, mtu int, maxRate int64) {
 	*c = Controller{mtu: mtu, maxRate: float64(maxRate), stale: c.InFlight(), epoch: c.epoch + 1}
 	c.path.reset(now, rtt, float64(initialPackets*mtu)/searchGain)
-	c.round.start = now
 	c.ceiling = maxWindow
 	c.steer(now)
 	c.pacer.tokens = c.pacer.depth
@@ -79,14 +77,15 @@ func (c *Controller) Allowance(now mono.Time) (bytes int, next mono.Time) {
 // Sent records an ack-eliciting packet of the given UDP payload size. Its result must later be passed to
 // exactly one of Acked, Lost and Discard.
 func (c *Controller) Sent(now mono.Time, size int) Packet {
-	light := c.inFlight < c.light
+	if c.phase == draining {
+		c.sentWhileDraining(now)
+	}
 	c.inFlight += size
 	c.pacer.spend(now, size)
-	if light && c.phase == draining && c.drain.from == 0 {
-		c.drain.from = now
-		c.steer(now)
+	if c.inFlight >= c.window || c.pacer.tokens < 1 {
+		c.heldAt = now
 	}
-	return Packet{SentAt: now, Size: int32(size), epoch: c.epoch, light: light}
+	return Packet{SentAt: now, Size: int32(size), epoch: c.epoch}
 }
 
 // Idle says that the sender has allowance but nothing to send, so that its rate is not the path's.
@@ -100,8 +99,8 @@ func (c *Controller) Acked(now mono.Time, p *Packet) {
 	c.delivered += int64(p.Size)
 	c.newest = p.SentAt
 	c.round.transit.add(now.Sub(p.SentAt))
-	c.loss.count(p, false)
-	if c.phase == draining && c.drain.covers(p) {
+	c.count(p, false)
+	if c.drain.covers(p) {
 		c.drain.transit.add(now.Sub(p.SentAt))
 	}
 }
@@ -109,7 +108,15 @@ func (c *Controller) Acked(now mono.Time, p *Packet) {
 // Lost reports a packet that is deemed lost. Call Update after the last of them.
 func (c *Controller) Lost(_ mono.Time, p *Packet) {
 	if c.land(p) {
-		c.loss.count(p, true)
+		c.count(p, true)
+	}
+}
+
+func (c *Controller) count(p *Packet, lost bool) {
+	if c.drain.covers(p) {
+		c.loss.unqueued.count(lost)
+	} else {
+		c.loss.count(p, lost)
 	}
 }
 
@@ -132,13 +139,7 @@ func (c *Controller) Spurious() { c.loss.pardon() }
 // Update acts on the Acked and Lost calls of one ACK frame or loss timer. rtt is the frame's round-trip
 // sample less the peer's ack delay, or zero if it gave none.
 func (c *Controller) Update(now mono.Time, rtt time.Duration) {
-	if c.loss.judge(now) {
-		c.backOff(now)
-	}
 	if c.newest != 0 {
-		if rtt > 0 {
-			c.path.sampleRTT(now, rtt)
-		}
 		c.advance(now, rtt)
 		c.newest = 0
 	}

@@ -7,54 +7,81 @@ import (
 )
 
 const (
-	lossMemory    = 400
-	maxRandomLoss = 0.25
-	lossTolerance = 0.02
-	lossEvidence  = 6
+	lossMemory    = 400  // packets that the estimate of random loss rests on
+	maxRandomLoss = 0.25 // more than this is always taken for congestion
+	lossTolerance = 0.03 // share of packets that may be lost beyond the random ones
+	lossEvidence  = 4    // packets lost beyond that, which prove congestion
+	heavyRounds   = 3    // so many rounds of heavy loss are no outage but a policer, which drops without a queue
 	calmTime      = time.Second
 )
 
-// lossModel tells random loss from congestion.
+// tally counts packets whose fate is known.
+type tally struct{ seen, lost float32 }
+
+func (t *tally) count(lost bool) {
+	t.seen++
+	if lost {
+		t.lost++
+	}
+}
+
+// beyond returns how many more packets were lost than the given share.
+func (t tally) beyond(share float64) float32 { return t.lost - float32(share)*t.seen }
+
+// lossModel tells random loss from congestion. Loss that comes without a queue is random, and congestion
+// is what a queue adds to it.
 type lossModel struct {
-	lightSeen, lightLost float32
-	excess               float32
-	seen, lost           int32
-	blamedAt             mono.Time
-	congested            bool
+	unqueued  tally     // recent packets that met no queue
+	round     tally     // packets of this round that may have met one
+	excess    float32   // packets lost to queues since the latest verdict, less those tolerated
+	blamedAt  mono.Time // the latest verdict of congestion; packets sent before it are not judged again
+	heavy     uint8     // rounds in a row that lost more than maxRandomLoss
+	congested bool
 }
 
 func (l *lossModel) count(p *Packet, lost bool) {
-	if p.light {
-		l.lightSeen++
-		if lost {
-			l.lightLost++
-		}
-	} else if p.SentAt > l.blamedAt {
-		l.seen++
-		if lost {
-			l.lost++
-		}
+	if p.SentAt > l.blamedAt {
+		l.round.count(lost)
 	}
 }
 
-func (l *lossModel) pardon() { l.excess = max(l.excess-1, 0) }
+// pardon takes back one loss.
+func (l *lossModel) pardon() { l.round.lost-- }
 
+// random returns the share of packets that the path loses however little is sent.
 func (l *lossModel) random() float64 {
-	return min(float64(l.lightLost/max(l.lightSeen, 16)), maxRandomLoss)
+	return min(float64(l.unqueued.lost/max(l.unqueued.seen, 16)), maxRandomLoss)
 }
 
-func (l *lossModel) judge(now mono.Time) bool {
-	if l.lightSeen > lossMemory {
-		l.lightLost *= lossMemory / l.lightSeen
-		l.lightSeen = lossMemory
+// forget scales the evidence of random loss down to at most keep packets.
+func (l *lossModel) forget(keep float32) {
+	if u := l.unqueued; u.seen > keep {
+		l.unqueued = tally{keep, u.lost * keep / u.seen}
 	}
-	expected := float32(1.25*l.random()+lossTolerance) * float32(l.seen)
-	l.excess = max(l.excess+float32(l.lost)-expected, 0)
-	l.seen, l.lost = 0, 0
+}
+
+// age makes room for fresh evidence of random loss.
+func (l *lossModel) age() { l.forget(min(l.unqueued.seen/2, lossMemory)) }
+
+// judge ends a round, and reports whether its loss proves congestion.
+func (l *lossModel) judge(now mono.Time, queued bool) bool {
+	round := l.round
+	l.round = tally{}
+	l.heavy = min(l.heavy+1, heavyRounds)
+	if round.beyond(maxRandomLoss) <= 0 {
+		l.heavy = 0
+	}
+	if queued || l.heavy == heavyRounds {
+		l.excess = max(l.excess+round.beyond(1.1*l.random()+lossTolerance), 0)
+	} else {
+		l.forget(lossMemory)
+		l.unqueued.seen += round.seen
+		l.unqueued.lost += min(max(round.lost, 0), maxRandomLoss*round.seen+lossEvidence)
+	}
 	if l.excess < lossEvidence {
 		l.congested = l.congested && now.Sub(l.blamedAt) < calmTime
 		return false
 	}
-	l.excess, l.blamedAt, l.congested = 0, now, true
+	l.excess, l.heavy, l.blamedAt, l.congested = 0, 0, now, true
 	return true
 }

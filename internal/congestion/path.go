@@ -6,21 +6,20 @@ import (
 	"github.com/lanes/lanes/internal/mono"
 )
 
-// rttMemory is how long the least round trip is believed, at least and at most half: routes change.
+// rttMemory is how long the least round trip is believed, at least, and at most twice that: routes change.
 const rttMemory = 10 * time.Second
 
 // path is what has been measured of the path.
 type path struct {
 	rates [4]float32 // delivery rates of the latest rounds, newest first, in bytes per second
+	best  float32    // of the rounds since the latest drain
 	guess float32    // bytes per round trip that stand in for a rate until a round has measured one
 
 	minRTT   time.Duration
 	nextRTT  time.Duration // the least since rttSince, which takes over from minRTT
 	rttSince mono.Time
 
-	// ambient is what a packet's trip takes beyond minRTT when we queue nothing: jitter, delayed
-	// acknowledgements and the queue of other flows.
-	ambient time.Duration
+	drained time.Duration // the mean time in flight during the latest drain
 }
 
 func (p *path) reset(now mono.Time, rtt time.Duration, guess float64) {
@@ -34,13 +33,15 @@ func (p *path) sampleRTT(now mono.Time, rtt time.Duration) {
 	p.nextRTT = min(p.nextRTT, rtt)
 	p.minRTT = min(p.minRTT, rtt)
 	if now.Sub(p.rttSince) > rttMemory {
-		p.ambient = max(p.transit()-p.nextRTT, 0)
 		p.minRTT, p.nextRTT, p.rttSince = p.nextRTT, rtt, now
 	}
 }
 
 // transit is how long a packet is in flight when we queue nothing.
-func (p *path) transit() time.Duration { return p.minRTT + p.ambient }
+func (p *path) transit() time.Duration { return max(p.minRTT, p.drained) }
+
+// ambient is the part of transit that is jitter, delayed acknowledgements and the queue of other flows.
+func (p *path) ambient() time.Duration { return p.transit() - p.minRTT }
 
 // bandwidth is the best of the recent rates, since a round can fall short for many reasons but can hardly
 // beat the bottleneck.
@@ -68,33 +69,16 @@ func (m *mean) add(d time.Duration) { m.sum += d; m.n++ }
 
 func (m *mean) value() time.Duration { return m.sum / time.Duration(max(m.n, 1)) }
 
-// span is the start of a measurement of the delivery rate.
-type span struct {
-	start     mono.Time // when an acknowledgement arrived
+// mark is one end of a measurement of the delivery rate.
+type mark struct {
+	ackedAt   mono.Time // when an acknowledgement arrived
 	sentAt    mono.Time // when its newest packet was sent
 	delivered int64
 }
 
 // rate returns the delivery rate between two marks. Acknowledgements that arrive bunched would overstate
 // it, so it is never more than the rate at which the same packets were sent.
-func (s span) rate(end span) float64 {
-	elapsed := max(end.start.Sub(s.start), end.sentAt.Sub(s.sentAt), 1)
-	return float64(end.delivered-s.delivered) / seconds(elapsed)
+func (m mark) rate(end mark) float64 {
+	elapsed := max(end.ackedAt.Sub(m.ackedAt), end.sentAt.Sub(m.sentAt), 1)
+	return float64(end.delivered-m.delivered) / seconds(elapsed)
 }
-
-type train = span
-
-// round is about one round trip's worth of acknowledgements.
-type round struct {
-	span
-	transit mean
-}
-
-// drain is the measurement of the path without our queue.
-type drain struct {
-	from    mono.Time // when the first light packet left; zero until then
-	until   mono.Time
-	transit mean
-}
-
-func (d *drain) covers(p *Packet) bool { return p.light && d.from != 0 && p.SentAt >= d.from }

@@ -1,0 +1,73 @@
+package congestion
+
+import "time"
+
+const (
+	roundPackets = 4 // a round lasts at least so many packets, and so long
+	minRound     = 5 * time.Millisecond
+
+	growth  = 1.02 // a rate that is this multiple of the estimate has grown
+	plateau = 0.85 // a rate above this share of the best may be all that the path has
+)
+
+// round is about one round trip's worth of acknowledgements.
+type round struct {
+	from        mark
+	transit     mean          // time in flight, the peer's wait to acknowledge included
+	least, most time.Duration // of its round-trip samples; zero if it has none
+}
+
+func (r *round) sampleRTT(rtt time.Duration) {
+	if r.least == 0 || rtt < r.least {
+		r.least = rtt
+	}
+	r.most = max(r.most, rtt)
+}
+
+func (r *round) over(here mark) bool {
+	return here.sentAt >= r.from.ackedAt && here.ackedAt.Sub(r.from.ackedAt) >= minRound && r.transit.n >= roundPackets
+}
+
+// endRound updates the model with what the round measured, and chooses the next phase.
+func (c *Controller) endRound(here mark) {
+	r := c.round
+	c.round = round{from: here}
+	c.rounds++
+
+	rate := r.from.rate(here)
+	grew := rate > growth*c.path.bandwidth()
+	c.sparse = c.idleAt >= r.from.sentAt
+	if c.sparse || c.phase == draining && c.path.guess == 0 {
+		c.path.raise(rate)
+	} else {
+		c.path.push(rate)
+	}
+	c.path.best = max(c.path.best, float32(rate))
+
+	queued := c.mayHaveQueued(&r, rate)
+	overflowed := c.loss.judge(here.ackedAt, queued)
+	c.moveCeiling(queued, overflowed)
+
+	switch {
+	case c.sparse:
+		c.enter(searching)
+	case c.phase == searching && overflowed:
+		c.enter(draining)
+	case c.phase == cruising:
+		c.cruise(r.transit.value(), grew)
+	}
+}
+
+// mayHaveQueued reports whether a queue could be the cause of the round's losses. Taking overflow for
+// random loss floods the path, and the opposite starves it, so each case has its own test.
+func (c *Controller) mayHaveQueued(r *round, rate float64) bool {
+	least := c.path.minRTT
+	switch {
+	case c.heldAt < r.from.sentAt: // without bursts, only a standing queue overflows
+		return r.least > least+c.headroom()/2
+	case rate > plateau*float64(c.path.best): // a shallow queue shows only in the peaks
+		return r.most > least+least/32
+	default: // a fall in the rate that no delay explains is the mark of random loss
+		return r.transit.value() > min(c.path.transit()+least/32, 3*least)
+	}
+}

@@ -1,7 +1,6 @@
 package quicbackend
 
 import (
-	"errors"
 	"slices"
 	"sort"
 	"time"
@@ -10,13 +9,12 @@ import (
 
 	"github.com/lanes/lanes/internal/backend"
 	"github.com/lanes/lanes/internal/mono"
+	"github.com/lanes/lanes/internal/rangeset"
 )
 
 // lastDatagramPatience is how many times longer an unconfirmed datagram is awaited when no later one has
 // been confirmed either, since it may be the confirmation that is late.
 const lastDatagramPatience = 4
-
-var errNeverSent = errors.New("confirmation of a parcel that was never sent")
 
 // A flight is a parcel whose fate is unknown.
 type flight struct {
@@ -77,9 +75,9 @@ func (g *ledger) add(now mono.Time, chunks []backend.Chunk, stream *quic.SendStr
 
 // settle removes the parcels that the peer reports in body, and returns their chunks.
 func (g *ledger) settle(body []byte) (chunks []backend.Chunk, err error) {
-	err = parseSpans(body, g.next, func(s span) {
+	err = parseRanges(body, g.next, func(r rangeset.Range) {
 		for _, f := range [...]*flights{&g.reliable, &g.sequenced, &g.datagrams} {
-			i, j := f.find(s.first), f.find(s.end)
+			i, j := f.find(r.From), f.find(r.To)
 			if i == j {
 				continue
 			}

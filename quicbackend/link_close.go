@@ -84,7 +84,7 @@ func (l *link) abandon(reason error) {
 func (l *link) hangUp(g backend.Goodbye) {
 	l.hangUpOnce.Do(func() {
 		l.mu.Lock()
-		f := farewell{Goodbye: g, answer: l.answer, confirm: l.receipts.recent.appendTo(nil)}
+		f := farewell{Goodbye: g, answer: l.answer, confirm: appendRanges(nil, l.receipts.recent)}
 		l.mu.Unlock()
 
 		taps, addr := &l.endpoint.taps, l.conn.RemoteAddr()

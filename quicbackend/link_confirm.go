@@ -2,11 +2,13 @@ package quicbackend
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/quic-go/quic-go/quicvarint"
 
 	"github.com/lanes/lanes/internal/mono"
+	"github.com/lanes/lanes/internal/rangeset"
 )
 
 const (
@@ -15,17 +17,17 @@ const (
 	// rideAfter is the age from which a confirmation joins data that leaves anyway. Without it, a fast
 	// exchange would confirm every message.
 	rideAfter = time.Millisecond
-	// So many bytes, or so many spans, are confirmed at once.
-	confirmBytes = 128 << 10
-	confirmSpans = 128
+	// So many bytes, or so many ranges, are confirmed at once.
+	confirmBytes  = 128 << 10
+	confirmRanges = 128
 
 	// refuseDelay slows a peer's resending while the session has no memory.
 	refuseDelay = 100 * time.Millisecond
 
-	// maxSpans bounds what waits for a peer that does not read its confirmations. They fit one frame.
-	maxSpans = 2048
-	// recentSpans is how many spans a goodbye confirms.
-	recentSpans = 8
+	// maxRanges bounds what waits for a peer that does not read its confirmations. They fit one frame.
+	maxRanges = 2048
+	// recentRanges is how many ranges a goodbye confirms.
+	recentRanges = 8
 )
 
 var errDeaf = errors.New("the peer does not take its confirmations")
@@ -33,23 +35,23 @@ var errDeaf = errors.New("the peer does not take its confirmations")
 // receipts are what a link has yet to tell its peer about the parcels that came.
 type receipts struct {
 	taken, refused report
-	recent         spans  // the newest that were taken, confirmed or not
-	bytes          int    // in taken
-	promptBelow    uint64 // the peer is waiting for the parcels below this
+	recent         rangeset.Set // the newest that were taken, confirmed or not
+	bytes          int          // in taken
+	promptBelow    uint64       // the peer is waiting for the parcels below this
 	urgent         bool
 }
 
 // A report is a set of parcels, and when to send it.
 type report struct {
-	spans
-	due mono.Time // zero if there is nothing to send
+	parcels rangeset.Set
+	due     mono.Time // zero if there is nothing to send
 }
 
 func (r *report) add(number uint64, due mono.Time) error {
-	if len(r.spans) >= maxSpans {
+	if len(r.parcels) >= maxRanges {
 		return errDeaf
 	}
-	r.spans.add(number)
+	r.parcels.Add(number, number+1)
 	if r.due == 0 {
 		r.due = due
 	}
@@ -57,10 +59,10 @@ func (r *report) add(number uint64, due mono.Time) error {
 }
 
 func (r *receipts) take(now mono.Time, number uint64, size int) error {
-	r.recent.add(number)
-	r.recent.keepNewest(recentSpans)
+	r.recent.Add(number, number+1)
+	r.recent = slices.Delete(r.recent, 0, max(len(r.recent)-recentRanges, 0))
 	r.bytes += size
-	r.urgent = r.urgent || number < r.promptBelow || r.bytes >= confirmBytes || len(r.taken.spans) >= confirmSpans
+	r.urgent = r.urgent || number < r.promptBelow || r.bytes >= confirmBytes || len(r.taken.parcels) >= confirmRanges
 	return r.taken.add(number, now.Add(confirmDelay))
 }
 
@@ -83,8 +85,8 @@ func (l *link) sendReport(now mono.Time, kind byte, r *report) (sent bool) {
 	}
 	if r.due <= now {
 		var body [64]byte
-		if l.sendControl(kind, r.appendTo(body[:0])) {
-			r.spans, r.due = r.spans[:0], 0
+		if l.sendControl(kind, appendRanges(body[:0], r.parcels)) {
+			r.parcels, r.due = r.parcels[:0], 0
 			return true
 		}
 		r.due = now.Add(confirmDelay)

@@ -8,6 +8,7 @@ import (
 	"github.com/quic-go/quic-go/quicvarint"
 
 	"github.com/lanes/lanes/internal/backend"
+	"github.com/lanes/lanes/internal/rangeset"
 )
 
 // version begins each handshake message. It changes with the framing.
@@ -17,8 +18,8 @@ const version = 1
 const (
 	framePadding = iota
 	frameParcel  // a number, then chunks
-	frameConfirm // spans of parcels that the session took
-	frameRefuse  // spans of parcels that it had no memory for
+	frameConfirm // ranges of parcels that the session took
+	frameRefuse  // ranges of parcels that it had no memory for
 	frameProbe   // a number: confirm the parcels below it without delay
 	frameAnswer  // in a goodbye: the listener's answer
 	frameReason  // in a goodbye: its reason
@@ -36,7 +37,10 @@ const (
 	room = 1150
 )
 
-var errMalformed = errors.New("malformed frame")
+var (
+	errMalformed = errors.New("malformed frame")
+	errNeverSent = errors.New("confirmation of a parcel that was never sent")
+)
 
 func appendFrame(b []byte, kind byte, body []byte) []byte {
 	return append(appendFrameHeader(b, kind, len(body)), body...)
@@ -67,6 +71,36 @@ func parseNumber(b []byte) (number uint64, rest []byte, err error) {
 		return 0, nil, errMalformed
 	}
 	return number, b[n:], nil
+}
+
+// appendRanges encodes each range as its distance from the end of the one before, and its length less one.
+func appendRanges(b []byte, set rangeset.Set) []byte {
+	var end uint64
+	for _, r := range set {
+		b = quicvarint.Append(quicvarint.Append(b, r.From-end), r.To-r.From-1)
+		end = r.To
+	}
+	return b
+}
+
+// parseRanges calls each for every range in b. It is an error for one to reach past limit.
+func parseRanges(b []byte, limit uint64, each func(rangeset.Range)) error {
+	for end := uint64(0); len(b) > 0; {
+		gap, rest, err := parseNumber(b)
+		if err != nil {
+			return err
+		}
+		var extra uint64
+		if extra, b, err = parseNumber(rest); err != nil {
+			return err
+		}
+		from := end + gap
+		if end = from + extra + 1; end > limit {
+			return errNeverSent
+		}
+		each(rangeset.Range{From: from, To: end})
+	}
+	return nil
 }
 
 // appendMessage appends a greeting, a request or an answer: a frame whose kind is the version.

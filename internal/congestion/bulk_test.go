@@ -2,6 +2,7 @@ package congestion
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 )
@@ -103,6 +104,58 @@ func TestOutage(t *testing.T) {
 	f := s.bulk()
 	s.run(8*sec + 500*ms)
 	atLeast(t, "share half a second later", s.measure(500*ms, f)[0]/s.payloadMbit(), 0.85)
+}
+
+func TestLongOutage(t *testing.T) {
+	s := newSim(link{mbit: 20, rtt: 50 * ms, queue: 50 * ms, extra: during(3*sec, 63*sec, 1, 0)}, 1)
+	f := s.bulk()
+	s.run(64 * sec)
+	atLeast(t, "share a second later", s.measure(sec, f)[0]/s.payloadMbit(), 0.85)
+}
+
+func TestCrowdedLink(t *testing.T) {
+	for _, queue := range []time.Duration{10 * ms, 50 * ms, 250 * ms} {
+		s := newSim(link{mbit: 40, rtt: 50 * ms, queue: queue}, 1)
+		var flows []*flow
+		for range 8 {
+			flows = append(flows, s.bulk())
+			s.run(300 * ms)
+		}
+		rates := s.measure(20*sec, flows...)
+		var sent, overflows int
+		for _, f := range flows {
+			sent, overflows = sent+len(f.sent), overflows+f.overflows
+		}
+		what := fmt.Sprintf("queue %v, %.1f Mbit/s", queue, rates)
+		atLeast(t, what+": least part of an even share", slices.Min(rates)*8/s.payloadMbit(), 0.5)
+		atMost(t, what+": overflow", float64(overflows)/float64(sent), 0.1)
+	}
+}
+
+func TestMaxRate(t *testing.T) {
+	s := newSim(link{mbit: 50, rtt: 50 * ms, queue: 50 * ms}, 1)
+	f, c := s.quiet()
+	c.Reset(s.now, s.rtt, fullPacket, 1e6)
+	got := s.measure(10*sec, f.flood())[0] * fullPacket / (fullPacket - framing)
+	atLeast(t, "Mbit/s", got, 7.6)
+	atMost(t, "Mbit/s", got, 8)
+}
+
+func TestNewPath(t *testing.T) {
+	s := newSim(link{mbit: 100, rtt: 20 * ms, queue: 100 * ms}, 1)
+	f, c := s.quiet()
+	f.flood()
+	s.run(2 * sec)
+	s.mbit, s.rtt = 10, 100*ms
+	c.Reset(s.now, s.rtt, fullPacket, 0)
+	s.delays = nil
+	atLeast(t, "share", s.measure(10*sec, f)[0]/s.payloadMbit(), 0.9)
+	atMost(t, "p99 of the queue", percentile(s.delays, 99), 40*ms)
+	f.bulk = false
+	s.run(sec)
+	if n := c.InFlight(); n != 0 {
+		t.Errorf("%d bytes are in flight after all was acknowledged", n)
+	}
 }
 
 func TestFastHosts(t *testing.T) {

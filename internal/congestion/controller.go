@@ -100,7 +100,7 @@ func (c *Controller) Acked(now mono.Time, p *Packet) {
 	c.newest = p.SentAt
 	c.round.transit.add(now.Sub(p.SentAt))
 	c.count(p, false)
-	if c.drain.covers(p) {
+	if c.drain.covers(p.SentAt) {
 		c.drain.transit.add(now.Sub(p.SentAt))
 	}
 }
@@ -113,10 +113,10 @@ func (c *Controller) Lost(_ mono.Time, p *Packet) {
 }
 
 func (c *Controller) count(p *Packet, lost bool) {
-	if c.drain.covers(p) {
-		c.loss.unqueued.count(lost)
-	} else {
-		c.loss.count(p, lost)
+	if c.drain.covers(p.SentAt) {
+		c.loss.drained.count(lost)
+	} else if p.SentAt > c.loss.blamedAt {
+		c.loss.round.count(lost)
 	}
 }
 
@@ -134,16 +134,23 @@ func (c *Controller) land(p *Packet) bool {
 }
 
 // Spurious reports that a packet passed to Lost arrived after all.
-func (c *Controller) Spurious() { c.loss.pardon() }
+func (c *Controller) Spurious() { c.loss.round.lost-- }
 
 // Update acts on the Acked and Lost calls of one ACK frame or loss timer. rtt is the frame's round-trip
 // sample less the peer's ack delay, or zero if it gave none.
 func (c *Controller) Update(now mono.Time, rtt time.Duration) {
-	if c.newest != 0 {
-		c.advance(now, rtt)
-		c.newest = 0
+	if c.newest == 0 {
+		c.steer(now)
+		return
 	}
+	c.advance(now, rtt)
+	c.newest = 0
 	c.steer(now)
+	// All that is still in flight may have overflowed. One more packet shows that in a round trip, where
+	// silence would take a timeout.
+	if c.window >= initialPackets*c.mtu {
+		c.window = max(c.window, c.inFlight+1)
+	}
 }
 
 // InFlight returns the bytes that are sent and not yet acknowledged, lost or discarded.

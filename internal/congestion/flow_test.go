@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	maxAckDelay = 25 * ms
+	maxAckDelay = 35 * ms
 	timerSlack  = 1100 * time.Microsecond
 	gsoPackets  = 44
 )
@@ -257,8 +257,11 @@ func (f *flow) arrive(n int) {
 	}
 	f.waiting++
 	due := f.now.Add(maxAckDelay)
-	if gap || f.waiting >= f.ackEvery || f.waiting >= 2 && f.now.Sub(f.lastAck) >= f.least/8 {
+	switch {
+	case gap || f.waiting >= f.ackEvery:
 		due = f.now.Add(f.batch)
+	case f.waiting >= 2:
+		due = min(due, max(f.now.Add(f.batch), f.lastAck.Add(f.least/8)))
 	}
 	if due < f.ackAt {
 		f.ackAt = due

@@ -7,12 +7,20 @@ import (
 )
 
 const (
-	lossMemory    = 400  // packets that the estimate of random loss rests on
-	maxRandomLoss = 0.25 // more than this is always taken for congestion
+	// The estimate of random loss rests on between so many packets.
+	leastSample = 64
+	mostSample  = 400
+
+	maxRandomLoss = 0.25
 	lossTolerance = 0.03 // share of packets that may be lost beyond the random ones
 	lossEvidence  = 4    // packets lost beyond that, which prove congestion
-	heavyRounds   = 3    // so many rounds of heavy loss are no outage but a policer, which drops without a queue
-	calmTime      = time.Second
+
+	// So many rounds in a row that lose more than maxRandomLoss, by so many packets, are neither chance
+	// nor an outage. They are a crowd, or a policer that drops without a queue.
+	heavyRounds  = 3
+	heavyPackets = 12
+
+	calmTime = time.Second // how long a verdict of congestion stands
 )
 
 // tally counts packets whose fate is known.
@@ -26,62 +34,90 @@ func (t *tally) count(lost bool) {
 }
 
 // beyond returns how many more packets were lost than the given share.
-func (t tally) beyond(share float64) float32 { return t.lost - float32(share)*t.seen }
+func (t *tally) beyond(share float64) float32 { return t.lost - float32(share)*t.seen }
+
+// shrink scales the tally down to at most keep packets.
+func (t *tally) shrink(keep float32) {
+	if t.seen > keep {
+		*t = tally{keep, t.lost * keep / t.seen}
+	}
+}
 
 // lossModel tells random loss from congestion. Loss that comes without a queue is random, and congestion
 // is what a queue adds to it.
 type lossModel struct {
-	unqueued  tally     // recent packets that met no queue
-	round     tally     // packets of this round that may have met one
-	excess    float32   // packets lost to queues since the latest verdict, less those tolerated
-	blamedAt  mono.Time // the latest verdict of congestion; packets sent before it are not judged again
-	heavy     uint8     // rounds in a row that lost more than maxRandomLoss
+	unqueued tally // recent packets that met no queue
+	drained  tally // packets of the latest drain that are not yet part of unqueued
+	round    tally // the other packets of this round
+
+	blamedAt mono.Time // the latest verdict of congestion; packets sent before it are not judged again
+	excess   float32   // packets lost to queues since then, less those tolerated
+
+	heavyLost float32 // beyond maxRandomLoss, in the last heavy rounds
+	heavy     uint8
+
 	congested bool
+	crowded   bool // others keep a queue on the path, so that no loss can be shown to be random
 }
-
-func (l *lossModel) count(p *Packet, lost bool) {
-	if p.SentAt > l.blamedAt {
-		l.round.count(lost)
-	}
-}
-
-// pardon takes back one loss.
-func (l *lossModel) pardon() { l.round.lost-- }
 
 // random returns the share of packets that the path loses however little is sent.
 func (l *lossModel) random() float64 {
-	return min(float64(l.unqueued.lost/max(l.unqueued.seen, 16)), maxRandomLoss)
+	return min(float64(l.unqueued.lost/max(l.unqueued.seen, leastSample/4)), maxRandomLoss)
 }
 
-// forget scales the evidence of random loss down to at most keep packets.
-func (l *lossModel) forget(keep float32) {
-	if u := l.unqueued; u.seen > keep {
-		l.unqueued = tally{keep, u.lost * keep / u.seen}
+// unsure reports whether another drain would improve on random.
+func (l *lossModel) unsure() bool { return l.unqueued.seen < leastSample && !l.crowded }
+
+// learn adds packets that met no queue to the estimate of random loss. An outage counts only in part.
+func (l *lossModel) learn(t tally) {
+	l.unqueued.shrink(mostSample)
+	l.unqueued.seen += t.seen
+	l.unqueued.lost += min(max(t.lost, 0), maxRandomLoss*t.seen+lossEvidence)
+}
+
+// endDrain makes room for the drain's evidence, or discards it if the drain found a crowd.
+func (l *lossModel) endDrain(crowded bool) {
+	if l.crowded = crowded; !crowded {
+		l.unqueued.shrink(max(l.unqueued.seen/2, leastSample))
 	}
+	l.learnFromDrain()
 }
 
-// age makes room for fresh evidence of random loss.
-func (l *lossModel) age() { l.forget(min(l.unqueued.seen/2, lossMemory)) }
+func (l *lossModel) learnFromDrain() {
+	if !l.crowded {
+		l.learn(l.drained)
+	}
+	l.drained = tally{}
+}
 
 // judge ends a round, and reports whether its loss proves congestion.
 func (l *lossModel) judge(now mono.Time, queued bool) bool {
 	round := l.round
 	l.round = tally{}
-	l.heavy = min(l.heavy+1, heavyRounds)
-	if round.beyond(maxRandomLoss) <= 0 {
-		l.heavy = 0
-	}
-	if queued || l.heavy == heavyRounds {
+	l.watchHeavyLoss(round.beyond(maxRandomLoss))
+	if queued || l.crowded {
 		l.excess = max(l.excess+round.beyond(1.1*l.random()+lossTolerance), 0)
 	} else {
-		l.forget(lossMemory)
-		l.unqueued.seen += round.seen
-		l.unqueued.lost += min(max(round.lost, 0), maxRandomLoss*round.seen+lossEvidence)
+		l.learn(round)
 	}
 	if l.excess < lossEvidence {
 		l.congested = l.congested && now.Sub(l.blamedAt) < calmTime
 		return false
 	}
-	l.excess, l.heavy, l.blamedAt, l.congested = 0, 0, now, true
+	if l.crowded {
+		l.unqueued.lost /= 2 // the crowd may have been there when it was measured
+	}
+	l.excess, l.blamedAt, l.congested = 0, now, true
 	return true
+}
+
+func (l *lossModel) watchHeavyLoss(beyond float32) {
+	if beyond <= 0 {
+		l.heavy, l.heavyLost = 0, 0
+		return
+	}
+	l.heavy, l.heavyLost = min(l.heavy+1, heavyRounds), l.heavyLost+beyond
+	if l.heavy == heavyRounds && l.heavyLost >= heavyPackets {
+		l.crowded, l.unqueued.lost = true, 0
+	}
 }

@@ -69,6 +69,16 @@ func (m *mean) add(d time.Duration) { m.sum += d; m.n++ }
 
 func (m *mean) value() time.Duration { return m.sum / time.Duration(max(m.n, 1)) }
 
+// extremes keeps the least and the most of some durations. Both are zero if there were none.
+type extremes struct{ least, most time.Duration }
+
+func (e *extremes) add(d time.Duration) {
+	if e.least == 0 || d < e.least {
+		e.least = d
+	}
+	e.most = max(e.most, d)
+}
+
 // mark is one end of a measurement of the delivery rate.
 type mark struct {
 	ackedAt   mono.Time // when an acknowledgement arrived

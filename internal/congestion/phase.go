@@ -18,10 +18,10 @@ const (
 const (
 	trainPackets = 8 // at least, for a rate that is measured within a round
 
-	drainPackets = 6 // a drain measures at least so many packets, for at least so long
-	drainTime    = 25 * time.Millisecond
+	drainPackets = 6                     // at least, for a drain's measurement
+	drainTime    = 25 * time.Millisecond // how long that lasts, unless round trips are far longer or shorter
 
-	cruiseRounds = 16 // between drains lie at least so many rounds, and so much time
+	cruiseRounds = 18 // between routine drains lie at least so many round trips, and so much time
 	cruiseTime   = 800 * time.Millisecond
 )
 
@@ -31,17 +31,15 @@ type drain struct {
 	from, until mono.Time // when the first and the last of them left; zero until then
 	sent        int
 	transit     mean
+	rtt         extremes
 }
 
-func (d *drain) covers(p *Packet) bool {
-	return d.from != 0 && p.SentAt >= d.from && (d.until == 0 || p.SentAt <= d.until)
+func (d *drain) covers(sentAt mono.Time) bool {
+	return d.from != 0 && sentAt >= d.from && (d.until == 0 || sentAt <= d.until)
 }
 
 func (c *Controller) enter(p phase) {
 	c.phase, c.rounds, c.streak = p, 0, 0
-	if p == draining {
-		c.loss.age()
-	}
 	// A drain that ran to its end is kept, since the last of its losses are yet to be noticed.
 	if p == draining || c.drain.until == 0 {
 		c.drain = drain{}
@@ -57,10 +55,22 @@ func (c *Controller) sentWhileDraining(now mono.Time) {
 	if d.from == 0 {
 		d.from = now
 	}
-	if d.sent++; d.sent >= drainPackets && now.Sub(d.from) >= max(c.path.minRTT*3/4, drainTime) {
+	if d.sent++; d.sent >= drainPackets && now.Sub(d.from) >= max(c.path.minRTT*3/4, min(4*c.path.transit(), drainTime)) {
 		d.until = now
 	}
 	c.steer(now)
+}
+
+// endDrain takes what the drain measured as the path's own.
+func (c *Controller) endDrain() {
+	if d := &c.drain; d.transit.n > 0 {
+		c.path.drained, c.path.best = d.transit.value(), 0
+		// Jitter scatters round trips, and a slow link stretches them by a packet's length. The queue of
+		// other flows lifts them all.
+		packet := time.Duration(float64(c.mtu) / c.path.bandwidth() * float64(time.Second))
+		c.loss.endDrain(d.rtt.least-c.path.minRTT > max(d.rtt.most-d.rtt.least, c.headroom()/2)+packet)
+	}
+	c.enter(cruising)
 }
 
 // advance takes in an ACK frame that acknowledged something.
@@ -71,18 +81,18 @@ func (c *Controller) advance(now mono.Time, rtt time.Duration) {
 	}
 	if rtt > 0 {
 		c.path.sampleRTT(now, rtt)
-		c.round.sampleRTT(rtt)
+		c.round.rtt.add(rtt)
+		if c.drain.covers(c.newest) {
+			c.drain.rtt.add(rtt)
+		}
 	}
 	c.measureTrain(here)
 
 	switch {
 	case c.phase == searching && rtt > 0:
-		c.search(rtt)
+		c.search(now, rtt)
 	case c.phase == draining && c.drain.until != 0 && c.newest >= c.drain.until:
-		if c.drain.transit.n > 0 {
-			c.path.drained, c.path.best = c.drain.transit.value(), 0
-		}
-		c.enter(cruising)
+		c.endDrain()
 	}
 	if c.round.over(here) {
 		c.endRound(here)
@@ -104,24 +114,34 @@ func (c *Controller) measureTrain(here mark) {
 
 // search ends the search at the second round trip in a row that shows a queue. A queue that the sender
 // has since stopped feeding does not count.
-func (c *Controller) search(rtt time.Duration) {
+func (c *Controller) search(now mono.Time, rtt time.Duration) {
 	if rtt <= c.target()-c.headroom()/2 || c.idleAt >= c.newest {
 		c.streak = 0
 	} else if c.streak++; c.streak == 2 {
+		c.endSearch(now)
+	}
+}
+
+// endSearch drains, unless the path has only just been measured.
+func (c *Controller) endSearch(now mono.Time) {
+	if now.Sub(c.drain.until) < cruiseTime/4 {
+		c.enter(cruising)
+	} else {
 		c.enter(draining)
 	}
 }
 
 // cruise decides, after a round with the given mean time in flight, whether to go on cruising.
-func (c *Controller) cruise(transit time.Duration, grew bool) {
+func (c *Controller) cruise(now mono.Time, transit time.Duration, grew, overflowed bool) {
 	c.streak = min(c.streak+1, 2)
 	if transit > c.path.transit()+c.headroom()/4 {
 		c.streak = 0
 	}
 	switch {
-	case c.streak == 2 && grew: // the headroom became rate, not queue
+	case c.streak == 2 && grew && (!c.loss.crowded || !c.loss.congested): // the headroom became rate, not queue
 		c.enter(searching)
-	case c.rounds >= cruiseRounds && time.Duration(c.rounds)*max(transit, minRound) >= cruiseTime,
+	case now.Sub(c.drain.until) >= max(cruiseRounds*transit, cruiseTime),
+		c.rounds >= 2 && overflowed && c.loss.unsure(),
 		c.rounds >= 3 && transit > c.target()*3/2: // a rival came, or the route changed
 		c.enter(draining)
 	}

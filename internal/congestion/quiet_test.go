@@ -50,3 +50,35 @@ func TestBurstsWaitOnlyForTheLink(t *testing.T) {
 		atMost(t, what+": overflow", float64(f.overflows)/float64(len(f.sent)), 0.05)
 	}
 }
+
+func TestBurstAfterIdling(t *testing.T) {
+	const size = 1 << 20
+	s := newSim(link{mbit: 50, rtt: 50 * ms, queue: 50 * ms}, 1)
+	f := s.bulk()
+	s.run(2 * sec)
+	f.bulk = false
+	s.run(60 * sec)
+	f.offer(size)
+	s.run(sec)
+	atMost(t, "longest wait", percentile(f.waits, 100), wireTime(size, s.mbit)*11/10)
+	atMost(t, "overflow", float64(f.overflows), 0)
+}
+
+func TestOnlyOverflowIsCongestion(t *testing.T) {
+	congested := func(l link, size int) float64 {
+		s := newSim(l, 1)
+		f, c := s.quiet()
+		var ticks, yes float64
+		s.every(sec/240, func() {
+			f.offer(size)
+			if ticks++; c.Congested() {
+				yes++
+			}
+		})
+		s.run(30 * sec)
+		return yes / ticks
+	}
+	atMost(t, "share of the time under random loss", congested(link{mbit: 20, rtt: 50 * ms, queue: 50 * ms, loss: 0.1}, 100), 0)
+	atMost(t, "share of the time under outages", congested(link{mbit: 20, rtt: 120 * ms, queue: 50 * ms, fading: 0.08}, 100), 0.05)
+	atLeast(t, "share of the time under overload", congested(link{mbit: 1, rtt: 100 * ms, queue: 10 * ms}, 1000), 0.5)
+}

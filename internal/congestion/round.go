@@ -12,16 +12,9 @@ const (
 
 // round is about one round trip's worth of acknowledgements.
 type round struct {
-	from        mark
-	transit     mean          // time in flight, the peer's wait to acknowledge included
-	least, most time.Duration // of its round-trip samples; zero if it has none
-}
-
-func (r *round) sampleRTT(rtt time.Duration) {
-	if r.least == 0 || rtt < r.least {
-		r.least = rtt
-	}
-	r.most = max(r.most, rtt)
+	from    mark
+	transit mean // time in flight, the peer's wait to acknowledge included
+	rtt     extremes
 }
 
 func (r *round) over(here mark) bool {
@@ -44,6 +37,12 @@ func (c *Controller) endRound(here mark) {
 	}
 	c.path.best = max(c.path.best, float32(rate))
 
+	if c.phase != draining {
+		c.loss.learnFromDrain() // of losses that were noticed late
+	}
+	if r.rtt.least <= c.path.minRTT+c.headroom()/4 {
+		c.loss.crowded = false
+	}
 	queued := c.mayHaveQueued(&r, rate)
 	overflowed := c.loss.judge(here.ackedAt, queued)
 	c.moveCeiling(queued, overflowed)
@@ -52,9 +51,9 @@ func (c *Controller) endRound(here mark) {
 	case c.sparse:
 		c.enter(searching)
 	case c.phase == searching && overflowed:
-		c.enter(draining)
+		c.endSearch(here.ackedAt)
 	case c.phase == cruising:
-		c.cruise(r.transit.value(), grew)
+		c.cruise(here.ackedAt, r.transit.value(), grew, overflowed)
 	}
 }
 
@@ -64,9 +63,9 @@ func (c *Controller) mayHaveQueued(r *round, rate float64) bool {
 	least := c.path.minRTT
 	switch {
 	case c.heldAt < r.from.sentAt: // without bursts, only a standing queue overflows
-		return r.least > least+c.headroom()/2
+		return r.rtt.least > least+c.headroom()/2
 	case rate > plateau*float64(c.path.best): // a shallow queue shows only in the peaks
-		return r.most > least+least/32
+		return r.rtt.most > least+least/32
 	default: // a fall in the rate that no delay explains is the mark of random loss
 		return r.transit.value() > min(c.path.transit()+least/32, 3*least)
 	}

@@ -47,6 +47,9 @@ func (c *Controller) lightWindow() float64 {
 
 // floor is the window that no loss takes away, since it only just fills the path.
 func (c *Controller) floor() float64 {
+	if c.loss.crowded {
+		return backOff * c.sendRate() * seconds(c.path.minRTT)
+	}
 	return c.sendRate() * seconds(c.path.transit()+c.path.minRTT/16)
 }
 
@@ -57,7 +60,7 @@ func (c *Controller) moveCeiling(queued, overflowed bool) {
 		return
 	}
 	gain := 1.2
-	if queued {
+	if queued || c.loss.crowded {
 		gain = 1 + 1.0/32
 	}
 	c.ceiling = min(gain*max(c.ceiling, c.floor()), maxWindow)

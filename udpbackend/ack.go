@@ -3,10 +3,10 @@ package udpbackend
 import (
 	"math"
 	"slices"
-	"sort"
 	"time"
 
 	"github.com/lanes/lanes/internal/mono"
+	"github.com/lanes/lanes/internal/rangeset"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 
 // A numberSet remembers which packet numbers have arrived.
 type numberSet struct {
-	spans     []span // ascending
+	spans     rangeset.Set
 	forgotten uint64 // all below this count as arrived
 }
 
@@ -35,46 +35,21 @@ func (s *numberSet) next() uint64 {
 	if len(s.spans) == 0 {
 		return 0
 	}
-	return s.spans[len(s.spans)-1].hi + 1
+	return s.spans[len(s.spans)-1].To
 }
 
-// search returns the index of the first span that ends at or after n.
-func (s *numberSet) search(n uint64) int {
-	if n >= s.next() {
-		return len(s.spans)
-	}
-	return sort.Search(len(s.spans), func(i int) bool { return s.spans[i].hi >= n })
-}
+func (s *numberSet) has(n uint64) bool { return n < s.forgotten || s.spans.Contains(n, n+1) }
 
-func (s *numberSet) has(n uint64) bool {
-	i := s.search(n)
-	return n < s.forgotten || i < len(s.spans) && s.spans[i].lo <= n
-}
-
-// add adds a number that the set lacks.
 func (s *numberSet) add(n uint64) {
-	i := s.search(n)
-	joinsBelow := i > 0 && s.spans[i-1].hi+1 == n
-	joinsAbove := i < len(s.spans) && s.spans[i].lo-1 == n
-	switch {
-	case joinsBelow && joinsAbove:
-		s.spans[i-1].hi = s.spans[i].hi
-		s.spans = slices.Delete(s.spans, i, i+1)
-	case joinsBelow:
-		s.spans[i-1].hi = n
-	case joinsAbove:
-		s.spans[i].lo = n
-	default:
-		if s.spans = slices.Insert(s.spans, i, span{n, n}); len(s.spans) == maxSpans {
-			s.keep(maxSpans * 3 / 4)
-		}
+	if s.spans.Add(n, n+1); len(s.spans) == maxSpans {
+		s.keep(maxSpans * 3 / 4)
 	}
 }
 
 // keep forgets all but the highest n spans.
 func (s *numberSet) keep(n int) {
 	if drop := len(s.spans) - n; drop > 0 {
-		s.forgotten = s.spans[drop-1].hi + 1
+		s.forgotten = s.spans[drop-1].To
 		s.spans = slices.Delete(s.spans, 0, drop)
 	}
 }

@@ -70,7 +70,7 @@ func TestAcksRepeatButStayShort(t *testing.T) {
 		}
 		a.sent(now, 0)
 		for _, s := range f.ack.spans() {
-			reports[s.lo]++
+			reports[s.From]++
 		}
 	}
 	for n := uint64(0); n < 180; n += 2 {
@@ -86,14 +86,14 @@ func TestSkippedNumbersCannotBeAcked(t *testing.T) {
 	skips := 0
 	for last := n.take(); last < 1<<18; {
 		next := n.take()
-		if skipped := next != last+1; skipped == n.sentAll(span{last, next}) {
+		if skipped := next != last+1; skipped == n.sentAll(span{From: last, To: next + 1}) {
 			t.Fatalf("%d follows %d, and sentAll is %v", next, last, skipped)
 		} else if skipped {
 			skips++
 		}
 		last = next
 	}
-	if skips < 5 || n.sentAll(span{n.next, n.next}) {
+	if skips < 5 || n.sentAll(span{From: n.next, To: n.next + 1}) {
 		t.Errorf("%d numbers skipped, or a future one can be acked", skips)
 	}
 }

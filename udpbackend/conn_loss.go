@@ -44,7 +44,7 @@ func (n *numbering) take() uint64 {
 }
 
 func (n *numbering) sentAll(s span) bool {
-	return s.hi < n.next && (n.skipped == 0 || n.skipped < s.lo || n.skipped > s.hi)
+	return s.To <= n.next && (n.skipped == 0 || n.skipped < s.From || n.skipped >= s.To)
 }
 
 // recovery is the state of loss detection (RFC 9002 §6).
@@ -85,7 +85,7 @@ func (c *conn) onAck(now mono.Time, ack *ackFrame) error {
 		}
 	}
 	r := &c.recovery
-	r.acked = max(r.acked, spans[0].hi+1)
+	r.acked = max(r.acked, spans[0].To)
 	var newest newestAcked
 	for _, s := range slices.Backward(spans) {
 		c.ackLost(now, s, &newest)
@@ -108,12 +108,12 @@ func (c *conn) onAck(now mono.Time, ack *ackFrame) error {
 func (c *conn) ackFlight(now mono.Time, s span, newest *newestAcked) {
 	packets := c.flight.packets.items()
 	i := 0
-	if len(packets) > 0 && packets[0].number < s.lo {
-		i = sort.Search(len(packets), func(i int) bool { return packets[i].number >= s.lo })
+	if len(packets) > 0 && packets[0].number < s.From {
+		i = sort.Search(len(packets), func(i int) bool { return packets[i].number >= s.From })
 	}
-	for ; i < len(packets) && packets[i].number <= s.hi; i++ {
+	for ; i < len(packets) && packets[i].number < s.To; i++ {
 		first := i
-		for ; i < len(packets) && packets[i].number <= s.hi && !packets[i].acked; i++ {
+		for ; i < len(packets) && packets[i].number < s.To && !packets[i].acked; i++ {
 			p := &packets[i]
 			p.acked = true
 			c.congestion.Acked(now, &p.Packet)
@@ -134,12 +134,12 @@ func (c *conn) ackFlight(now mono.Time, s span, newest *newestAcked) {
 func (c *conn) ackLost(now mono.Time, s span, newest *newestAcked) {
 	q := &c.flight.lost
 	lost := q.items()
-	if len(lost) == 0 || lost[len(lost)-1].number < s.lo {
+	if len(lost) == 0 || lost[len(lost)-1].number < s.From {
 		return
 	}
-	first := sort.Search(len(lost), func(i int) bool { return lost[i].number >= s.lo })
+	first := sort.Search(len(lost), func(i int) bool { return lost[i].number >= s.From })
 	end := first
-	for ; end < len(lost) && lost[end].number <= s.hi; end++ {
+	for ; end < len(lost) && lost[end].number < s.To; end++ {
 		p := lost[end]
 		newest.note(p.number, p.sentAt)
 		if p.blamed {

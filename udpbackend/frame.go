@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lanes/lanes/internal/backend"
+	"github.com/lanes/lanes/internal/rangeset"
 )
 
 // flags is the first byte of a Data packet's payload. It says which frames follow, in this order; the rest
@@ -37,8 +38,8 @@ const (
 
 var errMalformed = errors.New("malformed packet")
 
-// A span is the packet numbers from lo to hi, both included.
-type span struct{ lo, hi uint64 }
+// A span is a run of packet numbers.
+type span = rangeset.Range
 
 type ackFrame struct {
 	delay time.Duration // since the highest-numbered packet that asked for an ack arrived
@@ -128,11 +129,12 @@ func (a *ackFrame) parse(in *cursor) {
 	a.delay = time.Duration(min(in.uvarint(), uint64(longestDelay/ackDelayUnit))) * ackDelayUnit
 	in.failed = in.failed || a.count == 0 || a.count > maxAckRanges
 	for i := 0; i < a.count && !in.failed; i++ {
-		hi := in.uvarint()
+		highest := in.uvarint()
 		if i > 0 {
-			hi = in.minus(in.minus(a.buf[i-1].lo, 2), hi)
+			highest = in.minus(in.minus(a.buf[i-1].From, 2), highest)
 		}
-		a.buf[i] = span{in.minus(hi, in.uvarint()), hi}
+		a.buf[i] = span{From: in.minus(highest, in.uvarint()), To: highest + 1}
+		in.failed = in.failed || a.buf[i].To == 0
 	}
 }
 
@@ -141,14 +143,14 @@ func appendAck(b []byte, delay time.Duration, spans []span, floor uint64) []byte
 	start := len(b)
 	b = binary.AppendUvarint(append(b, 0), uint64(max(delay, 0)/ackDelayUnit))
 	for i := len(spans) - 1; i >= 0; i-- {
-		s, top := spans[i], spans[i].hi
+		s, top := spans[i], spans[i].To-1
 		if i < len(spans)-1 {
-			if s.hi < floor || b[start] == maxAckRanges || len(b)-start > maxAckSize-2*binary.MaxVarintLen64 {
+			if s.To <= floor || b[start] == maxAckRanges || len(b)-start > maxAckSize-2*binary.MaxVarintLen64 {
 				break
 			}
-			top = spans[i+1].lo - 2 - s.hi
+			top = spans[i+1].From - s.To - 1
 		}
-		b = binary.AppendUvarint(binary.AppendUvarint(b, top), s.hi-s.lo)
+		b = binary.AppendUvarint(binary.AppendUvarint(b, top), s.To-s.From-1)
 		b[start]++
 	}
 	return b

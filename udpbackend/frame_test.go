@@ -12,7 +12,7 @@ import (
 )
 
 func TestFramesRoundTrip(t *testing.T) {
-	spans := []span{{0, 3}, {5, 5}, {300, 1 << 40}}
+	spans := []span{{From: 0, To: 4}, {From: 5, To: 6}, {From: 300, To: 1 << 40}}
 	for padding := 1; padding < 4; padding++ {
 		payload := appendAck([]byte{byte(flagAck | flagPadded)}, time.Millisecond, spans, 4)
 		var f frames
@@ -35,7 +35,7 @@ func TestAckIsBounded(t *testing.T) {
 	for _, step := range []uint64{4, 1 << 50} {
 		var spans []span
 		for i := range uint64(100) {
-			spans = append(spans, span{i * step, i*step + step/2})
+			spans = append(spans, span{From: i * step, To: i*step + step/2})
 		}
 		payload := appendAck([]byte{byte(flagAck)}, time.Hour, spans, 0)
 		var f frames
@@ -52,6 +52,7 @@ var malformedPayloads = map[string]string{
 	"too many ranges":     "\x01\x21\x00\xff\x7f" + strings.Repeat("\x00", 65),
 	"range below zero":    "\x01\x01\x00\x05\x06",
 	"gap below zero":      "\x01\x02\x00\x05\x04\x00\x00",
+	"range past the top":  "\x01\x01\x00" + strings.Repeat("\xff", 9) + "\x01\x00",
 	"short ack":           "\x01\x02\x00\x09\x01",
 	"short challenge":     "\x021234567",
 	"short goodbye":       "\x08\x00\x00",
@@ -79,7 +80,7 @@ func FuzzFrames(f *testing.F) {
 		}
 		spans := got.ack.spans()
 		for i, s := range spans {
-			if s.lo > s.hi || i > 0 && s.hi+1 >= spans[i-1].lo {
+			if s.From >= s.To || i > 0 && s.To >= spans[i-1].From {
 				t.Fatalf("spans %v do not descend", spans)
 			}
 		}

@@ -51,7 +51,7 @@ type conn struct {
 	congestion congestion.Controller
 	pulse      backend.Pulse
 	ping       bool      // the next packet asks for an ack at once
-	payloadAt  mono.Time // when chunks were last sent
+	payloadAt  mono.Time // when chunks were last sent or received
 }
 
 // newConn returns the connection that a finished TLS handshake leads to. rtt may be too high.

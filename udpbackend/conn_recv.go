@@ -66,6 +66,7 @@ func (c *conn) process(now mono.Time, path socket.Path, number uint64, payload [
 		err = c.onAck(now, &f.ack)
 	}
 	if err == nil && len(f.chunks) > 0 {
+		c.payloadAt = c.now
 		err = c.session.Deliver(now, f.chunks)
 	}
 	if err != nil && !errors.Is(err, backend.ErrBusy) {

@@ -19,7 +19,7 @@ const (
 
 	// maxProbeChunks bounds the search for chunks that a probe can repeat.
 	maxProbeChunks = 64
-	// idleAfter is how long a connection keeps its buffers after it last sent chunks.
+	// idleAfter is how long a connection keeps its buffers after the last chunk either way.
 	idleAfter = time.Second
 )
 

@@ -69,8 +69,8 @@ type rig struct {
 	admits    atomic.Int32
 }
 
-func newRig(t *testing.T, seed uint64, link netsim.Link, options ...func(*rig)) *rig {
-	r := &rig{Network: netsim.New(seed, link), t: t}
+func newRig(t *testing.T, link netsim.Link, options ...func(*rig)) *rig {
+	r := &rig{Network: netsim.New(1, link), t: t}
 	r.clientTLS = &tls.Config{MinVersion: tls.VersionTLS13, NextProtos: []string{"test"}, InsecureSkipVerify: true}
 	r.listening = backend.Listening{
 		TLS:      &tls.Config{MinVersion: tls.VersionTLS13, NextProtos: []string{"test"}, Certificates: []tls.Certificate{certificate(0)}},
@@ -133,22 +133,22 @@ func (r *rig) dialMany(n int, timeout time.Duration) {
 func TestHandshake(t *testing.T) {
 	clean := netsim.Link{Delay: 25 * ms}
 	bad := netsim.Link{Delay: 25 * ms, Jitter: 10 * ms, Loss: 0.2, Duplicate: 0.05, Reorder: 0.1, Corrupt: 0.02}
-	bubble(t, "takes three round trips", func(t *testing.T) { newRig(t, 1, clean).dialMany(1, 151*ms) })
-	bubble(t, "a bad link", func(t *testing.T) { newRig(t, 1, bad).dialMany(100, 8*time.Second) })
-	bubble(t, "a long link", func(t *testing.T) { newRig(t, 1, netsim.Link{Delay: time.Second}).dialMany(1, 6001*ms) })
+	bubble(t, "takes three round trips", func(t *testing.T) { newRig(t, clean).dialMany(1, 151*ms) })
+	bubble(t, "a bad link", func(t *testing.T) { newRig(t, bad).dialMany(100, 8*time.Second) })
+	bubble(t, "a long link", func(t *testing.T) { newRig(t, netsim.Link{Delay: time.Second}).dialMany(1, 6001*ms) })
 	bubble(t, "the longest messages", func(t *testing.T) {
-		newRig(t, 1, bad, func(r *rig) {
+		newRig(t, bad, func(r *rig) {
 			r.listening.Greeting = bytes.Repeat([]byte("g"), backend.MaxHandshakeMessage)
 			r.listening.TLS.Certificates[0] = certificate(20000)
 		}).dialMany(10, 10*time.Second)
 	})
 	bubble(t, "a second ClientHello", func(t *testing.T) {
-		newRig(t, 1, bad, func(r *rig) {
+		newRig(t, bad, func(r *rig) {
 			r.listening.TLS.CurvePreferences = []tls.CurveID{tls.CurveP384}
 		}).dialMany(10, 10*time.Second)
 	})
 	bubble(t, "more dialers than the gate admits", func(t *testing.T) {
-		r := newRig(t, 1, netsim.Link{Delay: 25 * ms, Loss: 0.1})
+		r := newRig(t, netsim.Link{Delay: 25 * ms, Loss: 0.1})
 		r.dialMany(400, 5*time.Second)
 		if r.server.Stats().Deferred == 0 {
 			t.Error("no handshake was deferred")
@@ -160,7 +160,7 @@ type verifyError struct{ error }
 
 func TestHandshakeErrors(t *testing.T) {
 	dial := func(t *testing.T, option func(*rig)) error {
-		r := newRig(t, 1, netsim.Link{Delay: 25 * ms}, option)
+		r := newRig(t, netsim.Link{Delay: 25 * ms}, option)
 		return r.dial(r.endpoint(clientAddr), time.Second)
 	}
 	bubble(t, "the dialer's verification", func(t *testing.T) {
@@ -182,7 +182,7 @@ func TestHandshakeErrors(t *testing.T) {
 		})
 	}
 	bubble(t, "nobody listens", func(t *testing.T) {
-		r := newRig(t, 1, netsim.Link{})
+		r := newRig(t, netsim.Link{})
 		r.server.StopListening()
 		if err := r.dial(r.endpoint(clientAddr), time.Second); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v", err)
@@ -210,7 +210,7 @@ func (r *rig) dialRewriting(rewrite func(socket *netsim.Conn, packet []byte)) er
 
 func TestAnotherVersion(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, 1, netsim.Link{Delay: 25 * ms})
+		r := newRig(t, netsim.Link{Delay: 25 * ms})
 		err := r.dialRewriting(func(_ *netsim.Conn, p []byte) { p[0] = 0x2f })
 		if n := r.server.Stats().BadVersion; !errors.Is(err, backend.ErrVersion) || n != 1 {
 			t.Errorf("got %v, counted %d times", err, n)
@@ -222,7 +222,7 @@ func TestAddressChangesDuringHandshake(t *testing.T) {
 	for moveAt := 2; moveAt <= 5; moveAt++ {
 		bubble(t, fmt.Sprint("packet ", moveAt), func(t *testing.T) {
 			sent := 0
-			check(t, newRig(t, 1, netsim.Link{Delay: 25 * ms}).dialRewriting(func(socket *netsim.Conn, _ []byte) {
+			check(t, newRig(t, netsim.Link{Delay: 25 * ms}).dialRewriting(func(socket *netsim.Conn, _ []byte) {
 				if sent++; sent == moveAt {
 					_ = socket.Rebind("198.51.100.2:6000")
 				}
@@ -235,7 +235,7 @@ func TestAddressChangesDuringHandshake(t *testing.T) {
 func TestUnprovenSenders(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var recorded [][]byte
-		r := newRig(t, 1, netsim.Link{Delay: ms})
+		r := newRig(t, netsim.Link{Delay: ms})
 		check(t, r.dialRewriting(func(_ *netsim.Conn, p []byte) { recorded = append(recorded, bytes.Clone(p)) }))
 		time.Sleep(time.Minute)
 
@@ -270,7 +270,7 @@ func FuzzPacket(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, 1, netsim.Link{})
+			r := newRig(t, netsim.Link{})
 			_, _ = must(r.Listen("198.51.100.9:9")).WriteToUDPAddrPort(packet, server)
 			r.dialMany(1, time.Second)
 		})

@@ -33,12 +33,13 @@ func (c connIDs) GenerateConnectionID() (quic.ConnectionID, error) {
 func (c connIDs) checksum(id []byte) uint16 { return uint16(maphash.Bytes(c.seed, id[:connIDRandom])) }
 
 // stray reports whether a packet is not QUIC, or has a short header and an ID that we never issued.
+// quic-go reports a header that is cut short.
 func (c connIDs) stray(packet []byte) bool {
-	if len(packet) > 0 && packet[0]&longHeaderBit != 0 {
-		return false
-	}
-	if len(packet) <= connIDLen || packet[0]&fixedBit == 0 {
+	if len(packet) == 0 || packet[0]&(longHeaderBit|fixedBit) == 0 {
 		return true
+	}
+	if packet[0]&longHeaderBit != 0 || len(packet) <= connIDLen {
+		return false
 	}
 	id := packet[1:]
 	return binary.BigEndian.Uint16(id[connIDRandom:]) != c.checksum(id)

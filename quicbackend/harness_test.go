@@ -18,6 +18,7 @@ import (
 
 	"github.com/lanes/lanes/internal/backend"
 	"github.com/lanes/lanes/internal/mono"
+	"github.com/lanes/lanes/internal/socket"
 	"github.com/lanes/lanes/netsim"
 	"github.com/lanes/lanes/quicbackend"
 )
@@ -76,18 +77,18 @@ func dialing() backend.Dialing {
 	}
 }
 
-func newEndpoint(t testing.TB, socket net.PacketConn) backend.Endpoint {
-	_, exclusive := socket.(*net.UDPConn)
-	e := quicbackend.New(backend.Config{Socket: socket, Exclusive: exclusive, GoodbyePackets: 10})
+func newEndpoint(t testing.TB, pc net.PacketConn) backend.Endpoint {
+	_, exclusive := pc.(*net.UDPConn)
+	e := quicbackend.New(backend.Config{Socket: pc, Exclusive: exclusive, GoodbyePackets: 10})
 	t.Cleanup(func() {
 		e.Close()
-		socket.Close()
+		pc.Close()
 	})
 	return e
 }
 
-func listen(t testing.TB, socket net.PacketConn, admit func(backend.Applicant)) backend.Endpoint {
-	e := newEndpoint(t, socket)
+func listen(t testing.TB, pc net.PacketConn, admit func(backend.Applicant)) backend.Endpoint {
+	e := newEndpoint(t, pc)
 	check(t, e.Listen(backend.Listening{
 		TLS:     serverTLS(),
 		Timeout: 10 * time.Second,
@@ -109,9 +110,13 @@ func dial(ctx context.Context, e backend.Endpoint, d backend.Dialing) (backend.L
 }
 
 func connect(t *testing.T, network *netsim.Network) (client, server *session) {
+	return connectSockets(t, must(network.Listen(clientAddr)), must(network.Listen(serverAddr)))
+}
+
+func connectSockets(t *testing.T, dialer, listener net.PacketConn) (client, server *session) {
 	admitted := make(chan *session, 1)
-	listen(t, must(network.Listen(serverAddr)), admitTo(t, admitted))
-	link, _, err := dial(t.Context(), newEndpoint(t, must(network.Listen(clientAddr))), dialing())
+	listen(t, listener, admitTo(t, admitted))
+	link, _, err := newEndpoint(t, dialer).Dial(t.Context(), socket.AddrPort(listener.LocalAddr()), dialing())
 	check(t, err)
 	return start(t, link), <-admitted
 }

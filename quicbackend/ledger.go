@@ -12,9 +12,9 @@ import (
 	"github.com/lanes/lanes/internal/rangeset"
 )
 
-// lastDatagramPatience is how many times longer an unconfirmed datagram is awaited when no later one has
-// been confirmed either, since it may be the confirmation that is late.
-const lastDatagramPatience = 4
+// lastPatience is how many times longer a parcel is awaited when no later one has been confirmed either,
+// since it may be the confirmation that is late.
+const lastPatience = 4
 
 // A flight is a parcel whose fate is unknown.
 type flight struct {
@@ -54,7 +54,7 @@ func (f flights) find(number uint64) int {
 type ledger struct {
 	next                           uint64
 	reliable, sequenced, datagrams flights
-	newestDatagram                 uint64 // that the peer reported
+	reported                       uint64 // one above the highest number that the peer reported
 }
 
 // add enters a parcel, and returns its number.
@@ -76,19 +76,15 @@ func (g *ledger) add(now mono.Time, chunks []backend.Chunk, stream *quic.SendStr
 // settle removes the parcels that the peer reports in body, and returns their chunks.
 func (g *ledger) settle(body []byte) (chunks []backend.Chunk, err error) {
 	err = parseRanges(body, g.next, func(r rangeset.Range) {
+		g.reported = max(g.reported, r.To)
 		for _, f := range [...]*flights{&g.reliable, &g.sequenced, &g.datagrams} {
-			i, j := f.find(r.From), f.find(r.To)
-			if i == j {
-				continue
-			}
-			if f == &g.datagrams {
-				g.newestDatagram = max(g.newestDatagram, g.datagrams[j-1].number)
-			}
-			chunks = f.remove(i, j, chunks)
+			chunks = f.remove(f.find(r.From), f.find(r.To), chunks)
 		}
 	})
 	return chunks, err
 }
+
+func (g *ledger) empty() bool { return len(g.reliable) == 0 && !g.perishable() }
 
 // perishable reports whether giveUp may yet find something.
 func (g *ledger) perishable() bool { return len(g.sequenced)+len(g.datagrams) > 0 }
@@ -96,18 +92,18 @@ func (g *ledger) perishable() bool { return len(g.sequenced)+len(g.datagrams) > 
 // giveUp removes overdue datagrams, cancels sequenced parcels that are overdue and superseded, and returns
 // the chunks of both.
 func (g *ledger) giveUp(now mono.Time, patience time.Duration, superseded func(backend.Chunk) bool) []backend.Chunk {
-	overdue := sort.Search(len(g.datagrams), func(i int) bool {
-		f := &g.datagrams[i]
-		if f.number < g.newestDatagram {
+	awaited := func(f flight) bool {
+		if f.number < g.reported {
 			return now.Sub(f.sentAt) < patience
 		}
-		return now.Sub(f.sentAt) < lastDatagramPatience*patience
-	})
+		return now.Sub(f.sentAt) < lastPatience*patience
+	}
+	overdue := sort.Search(len(g.datagrams), func(i int) bool { return awaited(g.datagrams[i]) })
 	chunks := g.datagrams.remove(0, overdue, nil)
 
 	needed := func(c backend.Chunk) bool { return !superseded(c) }
 	g.sequenced = slices.DeleteFunc(g.sequenced, func(f flight) bool {
-		if now.Sub(f.sentAt) < patience || slices.ContainsFunc(f.chunks, needed) {
+		if awaited(f) || slices.ContainsFunc(f.chunks, needed) {
 			return false
 		}
 		f.stream.CancelWrite(0)

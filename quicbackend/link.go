@@ -3,7 +3,6 @@ package quicbackend
 import (
 	"context"
 	"errors"
-	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -54,20 +53,11 @@ type link struct {
 	rtt      time.Duration // as the session knows it
 	patience time.Duration // how long a confirmation may take
 	vitals   vitals
-}
-
-// vitals are what a link knows of its peer's liveness.
-type vitals struct {
-	backend.Pulse
-	received uint64   // quic-go's count of packets when we last looked
-	sent     uint64   // its count at the last keep-alive
-	spoke    bool     // payload has left since the peer was heard
-	asked    bool     // so has a keep-alive
-	tapped   net.Addr // set while keep-alives go unanswered
+	stall    stall
 }
 
 func newLink(e *endpoint, conn *quic.Conn) *link {
-	l := &link{endpoint: e, conn: conn, timerAt: mono.Never}
+	l := &link{endpoint: e, conn: conn, timerAt: mono.Never, stall: stall{nudgeAt: mono.Never}}
 	l.pump.link, l.inbox.link = l, l
 	return l
 }

@@ -50,7 +50,7 @@ func (l *link) stop() {
 	if l.timer != nil {
 		l.timer.Stop()
 	}
-	l.untap()
+	l.endStall()
 }
 
 // fail breaks the connection off. The session hears of it once the readers have ended.
@@ -59,7 +59,7 @@ func (l *link) fail(g backend.Goodbye) {
 	if l.verdict == nil {
 		l.verdict = &g
 	}
-	l.untap()
+	l.endStall()
 	l.mu.Unlock()
 	l.hangUp(g)
 }
@@ -88,7 +88,11 @@ func (l *link) hangUp(g backend.Goodbye) {
 		l.mu.Unlock()
 
 		taps, addr := &l.endpoint.taps, l.conn.RemoteAddr()
-		taps.open(addr, unspoken(g.Cause))
+		shortest := 0
+		if unspoken(g.Cause) {
+			shortest = mute
+		}
+		taps.open(addr, shortest)
 		defer taps.close(addr)
 		_ = l.conn.CloseWithError(f.encode())
 		taps.repeat(addr, l.endpoint.cfg.GoodbyePackets-1)

@@ -87,6 +87,7 @@ func (l *link) sendReport(now mono.Time, kind byte, r *report) (sent bool) {
 		var body [64]byte
 		if l.sendControl(kind, appendRanges(body[:0], r.parcels)) {
 			r.parcels, r.due = r.parcels[:0], 0
+			l.lookSoon(now)
 			return true
 		}
 		r.due = now.Add(confirmDelay)

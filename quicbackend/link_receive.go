@@ -136,7 +136,11 @@ func (l *link) handleFrame(now mono.Time, kind byte, body []byte) (err error) {
 		err = l.handleParcel(now, body)
 	case frameConfirm, frameRefuse:
 		var chunks []backend.Chunk
-		if chunks, err = l.ledger.settle(body); len(chunks) == 0 {
+		chunks, err = l.ledger.settle(body)
+		if l.endStall(); !l.ledger.empty() {
+			l.awaitConfirmation(now)
+		}
+		if len(chunks) == 0 {
 			break
 		}
 		if kind == frameConfirm {

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// keepAlivePadding lifts a packet above 42 bytes, the most that quic-go leaves without a reset.
-	keepAlivePadding = 16
+	// keepAlivePadding lifts a packet to shortestProbe, and so above the 42 bytes that draw no reset.
+	keepAlivePadding = 32
 
 	// lookAfter is how soon after sending a link looks for QUIC's acknowledgement, of which nothing tells it.
 	lookAfter = 100 * time.Millisecond
@@ -19,6 +19,15 @@ const (
 	// timerSlack allows for late timers and busy goroutines at both ends.
 	timerSlack = 5 * time.Millisecond
 )
+
+// vitals are what a link knows of its peer's liveness.
+type vitals struct {
+	backend.Pulse
+	received uint64 // quic-go's count of packets when we last looked
+	sent     uint64 // its count at the last keep-alive
+	spoke    bool   // payload has left since the peer was heard
+	asked    bool   // so has a keep-alive
+}
 
 // wakeAt has tick run no later than at. The caller holds the lock, as for all of this file but tick.
 func (l *link) wakeAt(now, at mono.Time) {
@@ -29,15 +38,17 @@ func (l *link) wakeAt(now, at mono.Time) {
 }
 
 func (l *link) schedule(now mono.Time) {
-	at := min(l.vitals.KeepAliveAt(l.rtt), l.vitals.Deadline())
+	at := min(l.vitals.KeepAliveAt(l.rtt), l.vitals.Deadline(), l.stall.nudgeAt)
 	if l.ledger.perishable() {
 		at = min(at, now.Add(l.patience/2))
 	}
-	if l.vitals.asked || l.vitals.spoke {
-		at = min(at, now.Add(max(lookAfter, l.rtt)))
-	}
 	l.wakeAt(now, at)
+	if l.vitals.asked || l.vitals.spoke {
+		l.lookSoon(now)
+	}
 }
+
+func (l *link) lookSoon(now mono.Time) { l.wakeAt(now, now.Add(max(lookAfter, l.patience))) }
 
 func (l *link) tick() {
 	if !l.enter() {
@@ -57,6 +68,9 @@ func (l *link) tick() {
 	l.sendReports(now, false)
 	if now >= l.vitals.KeepAliveAt(l.rtt) {
 		l.keepAlive(now, stats.PacketsSent)
+	}
+	if now >= l.stall.nudgeAt {
+		l.nudge(now)
 	}
 	lost := l.ledger.giveUp(now, l.patience, l.session.Superseded)
 	if len(lost) > 0 {
@@ -83,7 +97,6 @@ func (l *link) heard(now mono.Time, packets uint64) {
 	v := &l.vitals
 	v.Heard(now)
 	v.received, v.spoke, v.asked = packets, false, false
-	l.untap()
 }
 
 // spoke notes a parcel. Only the first since the peer was heard puts off a keep-alive, because parcels may
@@ -93,31 +106,20 @@ func (l *link) spoke(now mono.Time) {
 		l.vitals.spoke = true
 		l.vitals.SentPayload(now)
 	}
+	l.awaitConfirmation(now)
 	l.schedule(now)
 }
 
-// keepAlive sends padding, which QUIC acknowledges.
-//
-// In an outage quic-go's window fills, and it sends only probes, up to a minute apart. So then we repeat its
-// last packet: once that gets through, the acknowledgement ends the backoff.
+// keepAlive sends padding, which QUIC acknowledges, unless the last is still in quic-go's queue.
 func (l *link) keepAlive(now mono.Time, packetsSent uint64) {
 	v := &l.vitals
-	if v.asked && v.tapped == nil {
-		v.tapped = l.conn.RemoteAddr()
-		l.endpoint.taps.open(v.tapped, false)
+	if v.asked {
+		l.stall.nudgeAt = min(l.stall.nudgeAt, now.Add(nudgeInterval))
+		l.beginStall()
 	}
-	if addr := v.tapped; addr != nil && packetsSent == v.sent {
-		l.endpoint.group.Go(func() { l.endpoint.taps.repeat(addr, 1) })
-	} else {
+	if packetsSent != v.sent {
 		l.sendControl(framePadding, blank[:keepAlivePadding])
 	}
 	v.sent, v.asked = packetsSent, true
 	v.SentKeepAlive(now)
-}
-
-func (l *link) untap() {
-	if l.vitals.tapped != nil {
-		l.endpoint.taps.close(l.vitals.tapped)
-		l.vitals.tapped = nil
-	}
 }

@@ -2,6 +2,7 @@ package quicbackend
 
 import (
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -26,19 +27,22 @@ type taps struct {
 }
 
 type tap struct {
-	mute        bool
+	shortest    int
 	via         sender
 	packet, oob []byte
 }
 
-// open begins to keep the packets to addr, forgetting any so far. With mute, they are not sent.
-func (t *taps) open(addr net.Addr, mute bool) {
+// mute, as a tap's shortest packet, keeps all packets from being sent.
+const mute = -1
+
+// open begins to keep the last packet to addr of at least the given length, forgetting any so far.
+func (t *taps) open(addr net.Addr, shortest int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.byAddr == nil {
 		t.byAddr = make(map[net.Addr]*tap)
 	}
-	t.byAddr[addr] = &tap{mute: mute}
+	t.byAddr[addr] = &tap{shortest: shortest}
 	t.count.Store(int32(len(t.byAddr)))
 }
 
@@ -60,10 +64,13 @@ func (t *taps) pass(via sender, p, oob []byte, addr net.Addr) bool {
 	if found == nil {
 		return true
 	}
-	if !found.mute && len(p) <= maxPacketSize {
-		t.byAddr[addr] = &tap{via: via, packet: append([]byte(nil), p...), oob: append([]byte(nil), oob...)}
+	if found.shortest == mute {
+		return false
 	}
-	return !found.mute
+	if len(p) >= found.shortest && len(p) <= maxPacketSize {
+		t.byAddr[addr] = &tap{found.shortest, via, slices.Clone(p), slices.Clone(oob)}
+	}
+	return true
 }
 
 // repeat sends the last packet to addr again, if one was kept.

@@ -79,6 +79,8 @@ func (e *extremes) add(d time.Duration) {
 	e.most = max(e.most, d)
 }
 
+func (e *extremes) spread() time.Duration { return e.most - e.least }
+
 // mark is one end of a measurement of the delivery rate.
 type mark struct {
 	ackedAt   mono.Time // when an acknowledgement arrived

@@ -68,7 +68,7 @@ func (c *Controller) endDrain() {
 		// Jitter scatters round trips, and a slow link stretches them by a packet's length. The queue of
 		// other flows lifts them all.
 		packet := time.Duration(float64(c.mtu) / c.path.bandwidth() * float64(time.Second))
-		c.loss.endDrain(d.rtt.least-c.path.minRTT > max(d.rtt.most-d.rtt.least, c.headroom()/2)+packet)
+		c.loss.endDrain(d.rtt.least-c.path.minRTT > max(2*d.rtt.spread(), c.headroom()/2)+packet)
 	}
 	c.enter(cruising)
 }

@@ -40,7 +40,7 @@ func (c *Controller) endRound(here mark) {
 	if c.phase != draining {
 		c.loss.learnFromDrain() // of losses that were noticed late
 	}
-	if r.rtt.least <= c.path.minRTT+c.headroom()/4 {
+	if r.rtt.least <= c.path.minRTT+max(c.headroom()/4, r.rtt.spread()) {
 		c.loss.crowded = false
 	}
 	queued := c.mayHaveQueued(&r, rate)

@@ -10,7 +10,8 @@ const (
 	initialPackets = 32
 	maxWindow      = 1 << 30
 
-	noise = time.Millisecond // delays shorter than this come from the hosts
+	overflowMemory = 5 * time.Second
+	noise          = time.Millisecond // delays shorter than this come from the hosts
 
 	// Multiples of the path's rate at which to pace.
 	searchGain    = 2.0
@@ -55,15 +56,18 @@ func (c *Controller) floor() float64 {
 
 // moveCeiling lowers the ceiling after a round that overflowed a queue, and raises it after any other.
 func (c *Controller) moveCeiling(queued, overflowed bool) {
-	if overflowed {
-		c.ceiling = backOff * float64(c.window)
-		return
+	ceiling := max(c.ceiling, c.floor())
+	switch {
+	case overflowed:
+		ceiling = backOff * float64(c.window)
+	case c.loss.crowded: // equal steps lead to equal shares
+		ceiling += ceiling/128 + float64(c.mtu)
+	case queued:
+		ceiling += ceiling / 32
+	default:
+		ceiling += ceiling / 5
 	}
-	gain := 1.2
-	if queued || c.loss.crowded {
-		gain = 1 + 1.0/32
-	}
-	c.ceiling = min(gain*max(c.ceiling, c.floor()), maxWindow)
+	c.ceiling = min(ceiling, maxWindow)
 }
 
 // steer sets the window and the pace from the model.
@@ -80,7 +84,8 @@ func (c *Controller) steer(now mono.Time) {
 			window += initialPackets * mtu // rides out lost acknowledgements
 		}
 		window = min(window, initialPackets*mtu+float64(c.delivered))
-		if !c.loss.congested || !c.sparse {
+		// A sparse sender that has met the path's limit would only overflow the queue with faster bursts.
+		if !c.sparse || c.drain.until == 0 && now.Sub(c.loss.blamedAt) > overflowMemory {
 			gain = searchGain
 		}
 	case c.phase == cruising || c.drain.until != 0:

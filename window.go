@@ -1,0 +1,80 @@
+package lanes
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/lanes/lanes/internal/backend"
+	"github.com/lanes/lanes/internal/mono"
+)
+
+const (
+	// initialWindow is the credit that each lane begins with, without being told.
+	initialWindow = 1 << 20
+	// tightWindow is a lane's window while its listener is short of memory.
+	tightWindow = 64 << 10
+	// unreliableQueue bounds a lane's unreliable messages at each end, but for the newest.
+	// The largest message leaves some room in it.
+	unreliableQueue = MaxUnreliableMessageSize + 64<<10
+)
+
+// A window is how many reliable bytes a lane may hold at one end. It grows while the bytes pass through
+// it in a few round trips, which shows that it, and not the path or the reader, sets the pace.
+type window struct {
+	size, moved int
+	since       mono.Time
+}
+
+// advance counts n bytes that have left the window. One that turns over within fast is too small.
+func (w *window) advance(now mono.Time, n int, fast time.Duration, memory *account) {
+	if memory.tight() {
+		*w = window{size: tightWindow, since: now}
+		return
+	}
+	if w.moved += min(n, backend.MaxWindow); w.moved < w.size {
+		return
+	}
+	switch took := now.Sub(w.since); {
+	case took < fast || w.size < initialWindow:
+		w.size = min(2*w.size, backend.MaxWindow)
+	case took > 8*fast:
+		w.size = max(w.size/2, initialWindow)
+	}
+	w.moved, w.since = 0, now
+}
+
+// A budget bounds the memory of a listener's connections. Past half of it their windows shrink. Past all
+// of it they take only what lets a reader go on, and past twice that, those that ask for more are closed.
+type budget struct {
+	limit int64
+	used  atomic.Int64
+}
+
+// An account is one connection's part of a budget. The connection's lock guards it.
+type account struct {
+	budget *budget // nil is no limit
+	held   int64
+}
+
+func (a *account) add(n int) {
+	a.held += int64(n)
+	if a.budget != nil {
+		a.budget.used.Add(int64(n))
+	}
+}
+
+// tight reports whether the connection should make do with little.
+func (a *account) tight() bool { return a.budget != nil && a.budget.used.Load() > a.budget.limit/2 }
+
+// over reports whether the budget is spent so many times over, and this connection holds its share.
+func (a *account) over(times int64) bool {
+	return a.held > tightWindow && a.budget != nil && a.budget.used.Load()/times > a.budget.limit
+}
+
+// close gives back all that is held.
+func (a *account) close() {
+	if a.budget != nil {
+		a.budget.used.Add(-a.held)
+		a.budget = nil
+	}
+}

@@ -247,6 +247,8 @@ func closeErrorOf(g backend.Goodbye, remote bool) *CloseError {
 		e.Cause = ErrReset
 	case backend.Replaced:
 		e.Cause = ErrReplaced
+	case backend.TooSlow:
+		e.Cause = ErrTooSlow
 	default:
 		e.Cause = ErrAborted
 	}

@@ -55,6 +55,14 @@ type read struct {
 	watcher *monitor.Waiter
 }
 
+// cancelled returns the context's channel, or its error once that is closed.
+func (r *read) cancelled() (<-chan struct{}, error) {
+	if r.ctx == nil {
+		return nil, nil
+	}
+	return r.ctx.Done(), r.ctx.Err()
+}
+
 // A fit is what a read does with a message that is longer than its buffer.
 type fit uint8
 
@@ -106,12 +114,9 @@ func (c *Conn) await(how *read) (*receiver, error) {
 			}
 			return nil, ErrWouldBlock
 		}
-		var cancel <-chan struct{}
-		if how.ctx != nil {
-			if err := how.ctx.Err(); err != nil {
-				return nil, err
-			}
-			cancel = how.ctx.Done()
+		cancel, err := how.cancelled()
+		if err != nil {
+			return nil, err
 		}
 		c.mu.Wait(monitor.Events{Read: how.lanes}, how.deadline, cancel)
 	}

@@ -56,14 +56,14 @@ func (c *Conn) TrySend(lane int, p []byte, opts ...SendOption) error {
 // A call says when a read or a send stops waiting.
 type call struct {
 	deadline *monitor.Deadline
-	view     *Lane // if set, closing it ends the call
+	closed   *bool // if set, the state of a view, guarded by the connection's lock
 	try      bool
 }
 
 // interrupted returns the error that ends a call whatever the lanes hold, if any.
 func (c *Conn) interrupted(how *call) error {
 	switch {
-	case c.closed || how.view != nil && how.view.closed:
+	case c.closed || how.closed != nil && *how.closed:
 		return net.ErrClosed
 	case how.deadline.Passed():
 		return os.ErrDeadlineExceeded

@@ -71,13 +71,14 @@ const (
 	ErrReset     // the peer no longer knows the connection, as after a restart
 	ErrProtocol  // one end broke the protocol
 	ErrBroken    // the socket or the backend failed
+	ErrTooSlow   // it fell too far behind the broadcasts of a Group
 )
 
 var causeNames = []string{
 	"no cause", "server full", "no token", "bad token", "token expired", "token used", "token for another server",
 	"already connected", "wrong shared key", "wrong protocol ID", "lanes differ", "another protocol version",
 	"refused", "not trusted", "aborted", "replaced by a newer connection", "reset by the peer",
-	"protocol violation", "socket failed",
+	"protocol violation", "socket failed", "too slow",
 }
 
 // Error names the cause in a few words.

@@ -87,7 +87,7 @@ func (l *Lane) read(p []byte, fit fit) (int, error) {
 	if l.err != nil {
 		return 0, l.err
 	}
-	m, err := l.conn.receive(&read{call: call{deadline: &l.readDeadline, view: l}, lanes: 1 << l.index, fit: fit}, p)
+	m, err := l.conn.receive(&read{call: call{deadline: &l.readDeadline, closed: &l.closed}, lanes: 1 << l.index, fit: fit}, p)
 	return len(m.Data), err
 }
 
@@ -111,7 +111,7 @@ func (l *Lane) WriteTo(p []byte, _ net.Addr) (int, error) {
 	if l.err != nil {
 		return 0, l.err
 	}
-	if err := l.conn.send(call{deadline: &l.writeDeadline, view: l}, l.index, p, nil); err != nil {
+	if err := l.conn.send(call{deadline: &l.writeDeadline, closed: &l.closed}, l.index, p, nil); err != nil {
 		return 0, err
 	}
 	return len(p), nil

@@ -117,4 +117,6 @@ const (
 	Reset
 	// Replaced means that the listener admitted the same client again.
 	Replaced
+	// TooSlow means that the peer fell too far behind what is broadcast to it.
+	TooSlow
 )

@@ -56,16 +56,12 @@ func (e *endpoint) Dial(ctx context.Context, addr netip.AddrPort, d backend.Dial
 // worthRedialing reports whether err says that the listener was silent, busy or restarting, or that our
 // address changed.
 func worthRedialing(err error) bool {
-	for ; err != nil; err = errors.Unwrap(err) {
-		switch err := err.(type) { //nolint:errorlint // The loop unwraps.
-		case *quic.IdleTimeoutError, *quic.HandshakeTimeoutError, *quic.StatelessResetError, *quic.ApplicationError:
-			return true
-		case *quic.TransportError:
-			return err.Remote && (err.ErrorCode == quic.ConnectionRefused || err.ErrorCode == quic.InvalidToken ||
-				err.ErrorCode == quic.ApplicationErrorErrorCode)
-		}
+	if failed, ok := errors.AsType[*quic.TransportError](err); ok {
+		return failed.Remote && (failed.ErrorCode == quic.ConnectionRefused || failed.ErrorCode == quic.InvalidToken ||
+			failed.ErrorCode == quic.ApplicationErrorErrorCode)
 	}
-	return false
+	return is[*quic.IdleTimeoutError](err) || is[*quic.HandshakeTimeoutError](err) ||
+		is[*quic.StatelessResetError](err) || is[*quic.ApplicationError](err)
 }
 
 // An attempt is the part of one handshake that follows TLS.
@@ -110,7 +106,7 @@ func (a *attempt) exchange() error {
 		a.answer = f.answer
 		return nil
 	}
-	if _, ok := errors.AsType[*quic.ApplicationError](err); ok {
+	if is[*quic.ApplicationError](err) {
 		return errors.New("the listener hung up before it answered")
 	}
 	return fmt.Errorf("waiting for the listener's answer: %w", err)

@@ -77,10 +77,10 @@ func explain(err error) (f farewell, remote bool) {
 	if closed, ok := errors.AsType[*quic.ApplicationError](err); ok {
 		return parseFarewell(closed.ErrorCode, closed.ErrorMessage), closed.Remote
 	}
-	if _, ok := errors.AsType[*quic.StatelessResetError](err); ok {
+	if is[*quic.StatelessResetError](err) {
 		return farewell{Goodbye: backend.Goodbye{Cause: backend.Reset}}, true
 	}
-	if _, ok := errors.AsType[*quic.IdleTimeoutError](err); ok {
+	if is[*quic.IdleTimeoutError](err) {
 		return farewell{Goodbye: backend.Goodbye{Cause: backend.Silence}}, false
 	}
 	if failed, ok := errors.AsType[*quic.TransportError](err); ok {
@@ -103,6 +103,10 @@ func versionMismatch(err error) bool {
 	if failed, ok := errors.AsType[*quic.TransportError](err); ok {
 		return failed.ErrorCode == codeNoProtocol
 	}
-	_, ok := errors.AsType[*quic.VersionNegotiationError](err)
-	return ok || errors.Is(err, backend.ErrVersion)
+	return is[*quic.VersionNegotiationError](err) || errors.Is(err, backend.ErrVersion)
+}
+
+func is[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
 }

@@ -79,7 +79,7 @@ func dialing() backend.Dialing {
 
 func newEndpoint(t testing.TB, pc net.PacketConn) backend.Endpoint {
 	_, exclusive := pc.(*net.UDPConn)
-	e := quicbackend.New(backend.Config{Socket: pc, Exclusive: exclusive, GoodbyePackets: 10})
+	e := quicbackend.New(backend.Config{Socket: pc, Exclusive: exclusive, LargePackets: exclusive, GoodbyePackets: 10})
 	t.Cleanup(func() {
 		e.Close()
 		pc.Close()

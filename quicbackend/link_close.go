@@ -67,7 +67,7 @@ func (l *link) fail(g backend.Goodbye) {
 // failIfStreamError blames the peer for a stream that it reset or stopped. Any other error from a stream
 // means that the connection has ended.
 func (l *link) failIfStreamError(err error) {
-	if _, ok := errors.AsType[*quic.StreamError](err); ok {
+	if is[*quic.StreamError](err) {
 		l.fail(because(backend.Violation, err))
 	}
 }

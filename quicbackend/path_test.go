@@ -172,12 +172,13 @@ func TestDatagramFloodStarvesNoStream(t *testing.T) {
 	})
 }
 
+func loopback() net.PacketConn { return must(net.ListenPacket("udp", "127.0.0.1:0")) }
+
 func TestSystemSocket(t *testing.T) {
 	var logged bytes.Buffer
 	defer log.SetOutput(log.Writer())
 	log.SetOutput(&logged)
 
-	loopback := func() net.PacketConn { return must(net.ListenPacket("udp", "127.0.0.1:0")) }
 	client, server := connectSockets(t, loopback(), loopback())
 	client.send(backend.Ordered, 1000, 5000)
 	within(t, time.Minute, "confirmations", client.settled)

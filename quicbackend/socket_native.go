@@ -10,20 +10,17 @@ import (
 	"golang.org/x/net/ipv4"
 )
 
-// readFailurePause keeps a socket that fails every read from taking a core.
-const readFailurePause = time.Millisecond
-
 // A nativeSocket is a system socket that is ours alone. quic-go sets its options, reads it in batches and
 // writes it with segmentation offload.
 type nativeSocket struct {
 	*net.UDPConn
 	endpoint *endpoint
-	batches  *ipv4.PacketConn
+	reader   *batchReader
 	sized    bool
 }
 
 func newNativeSocket(e *endpoint, conn *net.UDPConn) *nativeSocket {
-	return &nativeSocket{UDPConn: conn, endpoint: e, batches: ipv4.NewPacketConn(conn)}
+	return &nativeSocket{UDPConn: conn, endpoint: e, reader: &batchReader{conn: conn}}
 }
 
 // SyscallConn withholds the descriptor until quic-go has sized both buffers. With it, quic-go would measure
@@ -46,29 +43,23 @@ func (s *nativeSocket) SetWriteBuffer(size int) error {
 	return nil
 }
 
-func (s *nativeSocket) ReadBatch(messages []ipv4.Message, flags int) (int, error) {
-	for failed := false; ; failed = true {
-		n, err := s.batches.ReadBatch(messages, flags)
-		switch {
-		case err == nil:
-			for i := range n {
-				s.endpoint.inspect(messages[i].Buffers[0][:messages[i].N])
-			}
-			return n, nil
-		case errors.Is(err, net.ErrClosed), errors.Is(err, os.ErrDeadlineExceeded):
-			return 0, net.ErrClosed // quic-go sets a deadline only to close
-		case failed:
-			time.Sleep(readFailurePause)
-		}
+func (s *nativeSocket) ReadBatch(messages []ipv4.Message, _ int) (int, error) {
+	n, err := s.reader.read(messages)
+	for i := range n {
+		s.endpoint.inspect(messages[i].Buffers[0][:messages[i].N])
 	}
+	return n, err
 }
+
+// SetReadDeadline ends reading: quic-go sets a deadline only to close.
+func (s *nativeSocket) SetReadDeadline(t time.Time) error { return s.reader.interrupt(t) }
 
 func (s *nativeSocket) WriteMsgUDP(p, oob []byte, addr *net.UDPAddr) (n, oobn int, err error) {
 	if len(p) > 0 && s.endpoint.taps.pass(s, p, oob, addr) {
 		_, _, err = s.UDPConn.WriteMsgUDP(p, oob, addr)
 	}
-	// Only a batch is this long. Drivers refuse offload in two ways, and quic-go falls back at one.
-	if len(p) > maxPacketSize && (errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EINVAL)) {
+	// Drivers refuse offload in two ways, and quic-go falls back at one.
+	if (errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EINVAL)) && segmented(oob) {
 		return 0, 0, os.NewSyscallError("sendmsg", syscall.EIO)
 	}
 	return len(p), len(oob), nil

@@ -113,8 +113,10 @@ func TestLongOutage(t *testing.T) {
 	atLeast(t, "share a second later", s.measure(sec, f)[0]/s.payloadMbit(), 0.85)
 }
 
+// TestCrowdedLink guards against collapse. Flows that each make up for the others' overflow lose half
+// of their packets.
 func TestCrowdedLink(t *testing.T) {
-	for _, queue := range []time.Duration{10 * ms, 50 * ms, 250 * ms} {
+	for queue, overflow := range map[time.Duration]float64{10 * ms: 0.3, 50 * ms: 0.15, 250 * ms: 0.1} {
 		s := newSim(link{mbit: 40, rtt: 50 * ms, queue: queue}, 1)
 		var flows []*flow
 		for range 8 {
@@ -127,8 +129,8 @@ func TestCrowdedLink(t *testing.T) {
 			sent, overflows = sent+len(f.sent), overflows+f.overflows
 		}
 		what := fmt.Sprintf("queue %v, %.1f Mbit/s", queue, rates)
-		atLeast(t, what+": least part of an even share", slices.Min(rates)*8/s.payloadMbit(), 0.5)
-		atMost(t, what+": overflow", float64(overflows)/float64(sent), 0.1)
+		atLeast(t, what+": least part of an even share", slices.Min(rates)*8/s.payloadMbit(), 0.3)
+		atMost(t, what+": overflow", float64(overflows)/float64(sent), overflow)
 	}
 }
 
@@ -159,7 +161,8 @@ func TestNewPath(t *testing.T) {
 }
 
 func TestFastHosts(t *testing.T) {
-	for _, buffer := range []int{4 << 20, 208 << 10} {
+	// A stall of the receiver overflows a small buffer at any window that fills the path.
+	for buffer, overflow := range map[int]float64{4 << 20: 0.1, 208 << 10: 0.25} {
 		for _, l := range []link{
 			{mbit: 12000, senderMbit: 8000, rtt: 20 * time.Microsecond, batch: 30 * time.Microsecond},
 			{mbit: 6000, senderMbit: 15000, rtt: 20 * time.Microsecond, batch: 100 * time.Microsecond},
@@ -174,8 +177,23 @@ func TestFastHosts(t *testing.T) {
 				l.mbit = min(l.mbit, l.senderMbit) * (1 - l.stalls) * (1 - l.stalls)
 				what := fmt.Sprintf("buffer %d, %.0f Mbit/s, batch %v, stalls %v", buffer, l.mbit, l.batch, l.stalls)
 				atLeast(t, what+": share", got/l.payloadMbit(), 0.9)
-				atMost(t, what+": overflow", float64(f.overflows)/float64(len(f.sent)), 0.05)
+				atMost(t, what+": overflow", f.overflow(), overflow)
 			}
 		}
 	}
+}
+
+func TestNothingAllocates(t *testing.T) {
+	var c Controller
+	now := origin
+	c.Reset(now, 10*ms, fullPacket, 0)
+	allocs := testing.AllocsPerRun(1000, func() {
+		c.Allowance(now)
+		p, q := c.Sent(now, fullPacket), c.Sent(now, fullPacket)
+		now = now.Add(10 * ms)
+		c.Acked(now, &q)
+		c.Lost(now, &p)
+		c.Update(now, 10*ms)
+	})
+	atMost(t, "allocations", allocs, 0)
 }

@@ -115,6 +115,9 @@ func (f *flow) offer(bytes int) {
 	f.send()
 }
 
+// overflow returns the share of packets that the bottleneck dropped.
+func (f *flow) overflow() float64 { return float64(f.overflows) / float64(len(f.sent)) }
+
 func (f *flow) send() {
 	next := f.busy
 	if f.now >= f.busy {

@@ -21,8 +21,12 @@ const (
 	drainPackets = 6                     // at least, for a drain's measurement
 	drainTime    = 25 * time.Millisecond // how long that lasts, unless round trips are far longer or shorter
 
-	cruiseRounds = 18 // between routine drains lie at least so many round trips, and so much time
-	cruiseTime   = 800 * time.Millisecond
+	someGrowth  = 1.02 // of the rate in a round, which starts a search if there is no queue
+	clearGrowth = 1.1  // the same, even if jitter looks like one
+
+	cruiseRounds  = 18 // between routine drains lie at least so many round trips, packets and milliseconds
+	cruisePackets = 300
+	cruiseTime    = 800 * time.Millisecond
 )
 
 // drain is the latest draining phase. It sends next to nothing until our queue is gone, and then less than
@@ -30,6 +34,7 @@ const (
 type drain struct {
 	from, until mono.Time // when the first and the last of them left; zero until then
 	sent        int
+	delivered   int64 // on the path, by its end
 	transit     mean
 	rtt         extremes
 }
@@ -63,14 +68,20 @@ func (c *Controller) sentWhileDraining(now mono.Time) {
 
 // endDrain takes what the drain measured as the path's own.
 func (c *Controller) endDrain() {
-	if d := &c.drain; d.transit.n > 0 {
+	d, first := &c.drain, c.path.drained == 0
+	d.delivered = c.delivered
+	if d.transit.n > 0 {
 		c.path.drained, c.path.best = d.transit.value(), 0
 		// Jitter scatters round trips, and a slow link stretches them by a packet's length. The queue of
 		// other flows lifts them all.
 		packet := time.Duration(float64(c.mtu) / c.path.bandwidth() * float64(time.Second))
 		c.loss.endDrain(d.rtt.least-c.path.minRTT > max(2*d.rtt.spread(), c.headroom()/2)+packet)
 	}
-	c.enter(cruising)
+	if first && d.rtt.spread() > c.headroom() && !c.loss.crowded {
+		c.enter(searching) // the first search could not tell this jitter from a queue
+	} else {
+		c.enter(cruising)
+	}
 }
 
 // advance takes in an ACK frame that acknowledged something.
@@ -131,17 +142,19 @@ func (c *Controller) endSearch(now mono.Time) {
 	}
 }
 
-// cruise decides, after a round with the given mean time in flight, whether to go on cruising.
-func (c *Controller) cruise(now mono.Time, transit time.Duration, grew, overflowed bool) {
+// cruise decides, after a round with the given mean time in flight, whether to go on cruising. growth is
+// the round's rate as a multiple of the estimate before it.
+func (c *Controller) cruise(now mono.Time, transit time.Duration, growth float64, overflowed bool) {
 	c.streak = min(c.streak+1, 2)
-	if transit > c.path.transit()+c.headroom()/4 {
+	if transit > c.path.transit()+c.headroom()/4 && growth < clearGrowth {
 		c.streak = 0
 	}
+	packets := (c.delivered - c.drain.delivered) / int64(c.mtu)
 	switch {
-	case c.streak == 2 && grew && (!c.loss.crowded || !c.loss.congested): // the headroom became rate, not queue
+	case c.streak == 2 && growth > someGrowth && (!c.loss.crowded || !c.loss.congested): // the headroom became rate, not queue
 		c.enter(searching)
-	case now.Sub(c.drain.until) >= max(cruiseRounds*transit, cruiseTime),
-		c.rounds >= 2 && overflowed && c.loss.unsure(),
+	case now.Sub(c.drain.until) >= max(cruiseRounds*transit, cruiseTime) && packets >= cruisePackets,
+		c.rounds >= 2 && overflowed && c.loss.unsure() && packets >= leastSample,
 		c.rounds >= 3 && transit > c.target()*3/2: // a rival came, or the route changed
 		c.enter(draining)
 	}

@@ -13,6 +13,9 @@ func TestSmallMessagesNeverWait(t *testing.T) {
 		{mbit: 100, rtt: 5 * ms, queue: 50 * ms, fading: 0.08},
 	} {
 		for _, size := range []int{100, 1000} {
+			if 240*float64(size)*l.rtt.Seconds() > initialPackets*fullPacket {
+				continue // more than a first window in each round trip is bulk
+			}
 			s := newSim(l, 1)
 			f, c := s.quiet()
 			first := c.Bandwidth()
@@ -22,8 +25,7 @@ func TestSmallMessagesNeverWait(t *testing.T) {
 			}
 			s.run(30 * sec)
 			what := fmt.Sprintf("%d bytes, round trip %v", size, l.rtt)
-			atMost(t, what+": longest wait", percentile(f.waits[240:], 100), 0)
-			atMost(t, what+": longest wait in the first second", percentile(f.waits[:240], 100), 0)
+			atMost(t, what+": longest wait", percentile(f.waits, 100), 0)
 			atLeast(t, what+": estimate", float64(c.Bandwidth()), float64(first))
 		}
 	}
@@ -47,7 +49,7 @@ func TestBurstsWaitOnlyForTheLink(t *testing.T) {
 		s.run(28 * sec)
 		what := fmt.Sprintf("%v Mbit/s, round trip %v", l.mbit, l.rtt)
 		atMost(t, what+": p95 of the wait", percentile(f.waits, 95), wireTime(size, l.mbit)*5/4+timerSlack)
-		atMost(t, what+": overflow", float64(f.overflows)/float64(len(f.sent)), 0.05)
+		atMost(t, what+": overflow", f.overflow(), 0.05)
 	}
 }
 
@@ -60,7 +62,7 @@ func TestBurstAfterIdling(t *testing.T) {
 	s.run(60 * sec)
 	f.offer(size)
 	s.run(sec)
-	atMost(t, "longest wait", percentile(f.waits, 100), wireTime(size, s.mbit)*11/10)
+	atMost(t, "longest wait", percentile(f.waits, 100), wireTime(size, s.payloadMbit())*11/10)
 	atMost(t, "overflow", float64(f.overflows), 0)
 }
 

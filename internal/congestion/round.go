@@ -6,7 +6,6 @@ const (
 	roundPackets = 4 // a round lasts at least so many packets, and so long
 	minRound     = 5 * time.Millisecond
 
-	growth  = 1.02 // a rate that is this multiple of the estimate has grown
 	plateau = 0.85 // a rate above this share of the best may be all that the path has
 )
 
@@ -28,7 +27,7 @@ func (c *Controller) endRound(here mark) {
 	c.rounds++
 
 	rate := r.from.rate(here)
-	grew := rate > growth*c.path.bandwidth()
+	growth := rate / c.path.bandwidth()
 	c.sparse = c.idleAt >= r.from.sentAt
 	if c.sparse || c.phase == draining && c.path.guess == 0 {
 		c.path.raise(rate)
@@ -53,7 +52,7 @@ func (c *Controller) endRound(here mark) {
 	case c.phase == searching && overflowed:
 		c.endSearch(here.ackedAt)
 	case c.phase == cruising:
-		c.cruise(here.ackedAt, r.transit.value(), grew, overflowed)
+		c.cruise(here.ackedAt, r.transit.value(), growth, overflowed)
 	}
 }
 

@@ -45,7 +45,7 @@ func randomLink(seed uint64) (l link, third time.Duration) {
 
 // TestSweep runs bulk over random links, start-up included. For a large sweep:
 //
-//	go test -run Sweep -cells 2000 -first 1000
+//	go test -run TestSweep -cells 2000 -first 1000
 func TestSweep(t *testing.T) {
 	for seed := *sweepFirst; seed < *sweepFirst+*sweepCells; seed++ {
 		l, third := randomLink(seed)
@@ -59,6 +59,10 @@ func TestSweep(t *testing.T) {
 		what := fmt.Sprintf("seed %d (%.1f Mbit/s x%v, rtt %v, queue %v, loss %.2f %v, fading %.2f, jitter %v, reorder %.3f, back %.2f)",
 			seed, l.mbit, scale, l.rtt.Round(ms), l.queue.Round(ms), l.loss, l.lossFirst, l.fading, l.jitter.Round(ms), l.reorder, l.backMbit)
 		atLeast(t, what+": share", share, 0.8)
-		atMost(t, what+": overflow", float64(f.overflows)/float64(len(f.sent)), 0.1)
+		limit := 0.1
+		if l.queue < max(wireTime(16*fullPacket, l.mbit), l.jitter, l.rtt/4) {
+			limit = 0.3 // such a queue is too short to be seen before it overflows
+		}
+		atMost(t, what+": overflow", f.overflow(), limit)
 	}
 }

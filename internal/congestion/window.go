@@ -43,7 +43,7 @@ func (c *Controller) sendRate() float64 { return c.path.bandwidth() / (1 - c.los
 func (c *Controller) lightWindow() float64 {
 	rate := c.path.bandwidth()
 	overHosts := min(rate*seconds(noise), lightShare*c.ceiling)
-	return max(lightShare*rate*seconds(c.path.minRTT), overHosts, float64(2*c.mtu))
+	return max(lightShare*rate*seconds(c.path.minRTT), overHosts, float64(4*c.mtu))
 }
 
 // floor is the window that no loss takes away, since it only just fills the path.

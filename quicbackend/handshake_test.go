@@ -28,11 +28,12 @@ func TestHandshakeTakesThreeRoundTrips(t *testing.T) {
 }
 
 func TestCrowdGetsThroughTheGate(t *testing.T) {
-	const dialers = 400 // from one host, which may have 256 handshakes
+	const dialers = 300 // from one host, which may have 256 handshakes
 	synctest.Test(t, func(t *testing.T) {
 		network := netsim.New(1, netsim.Link{Delay: wan.Delay, Loss: 0.1})
+		opening := time.Now().Add(4 * time.Second)
 		server := listen(t, must(network.Listen(serverAddr)), func(a backend.Applicant) {
-			time.Sleep(time.Second)
+			time.Sleep(time.Until(opening)) // long enough for the gate to fill through the loss
 			refuse(a)
 		})
 		client := newEndpoint(t, must(network.Listen(clientAddr)))

@@ -68,7 +68,7 @@ func (l *link) openControl(message []byte) (err error) {
 		return err
 	}
 	l.control.SetPriority(controlUrgency, false)
-	return l.control.TryWriteAll(appendMessage(nil, message))
+	return l.control.TryWriteAll(encodeMessage(message))
 }
 
 // acceptControl waits for the end of TLS and the peer's control stream, and reads its first message.
@@ -91,7 +91,7 @@ func (l *link) sendAnswer(answer []byte) {
 	l.mu.Unlock()
 	// This fails only if the connection has ended, or the dialer gave the stream no room. It then
 	// gets the answer with our goodbye.
-	_ = l.control.TryWriteAll(appendMessage(nil, answer))
+	_ = l.control.TryWriteAll(encodeMessage(answer))
 }
 
 func (l *link) Start(s backend.Session, live backend.Liveness) {

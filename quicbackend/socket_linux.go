@@ -2,9 +2,9 @@ package quicbackend
 
 import (
 	"cmp"
+	"encoding/binary"
 	"iter"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -36,7 +36,8 @@ func (r *batchReader) start() {
 
 func (r *batchReader) read(messages []ipv4.Message) (n int, err error) {
 	r.once.Do(r.start)
-	for ok := true; len(r.batch) == 0; {
+	for len(r.batch) == 0 {
+		var ok bool
 		if r.batch, ok = r.next(); !ok {
 			return 0, r.err
 		}
@@ -70,10 +71,20 @@ func (r *batchReader) interrupt(time.Time) error {
 	return nil
 }
 
-// segmented reports whether a write's control messages ask for segmentation offload.
-func segmented(oob []byte) bool {
-	messages, _ := unix.ParseSocketControlMessage(oob)
-	return slices.ContainsFunc(messages, func(m unix.SocketControlMessage) bool {
-		return m.Header.Level == unix.IPPROTO_UDP && m.Header.Type == unix.UDP_SEGMENT
-	})
+// withoutOffload takes the request for segmentation out of a write's control messages, and returns its
+// segment size, or zero if there is none.
+func withoutOffload(oob []byte) (rest []byte, segment int) {
+	for len(oob) > 0 {
+		header, data, next, err := unix.ParseOneSocketControlMessage(oob)
+		if err != nil {
+			break
+		}
+		if header.Level == unix.IPPROTO_UDP && header.Type == unix.UDP_SEGMENT {
+			segment = int(binary.NativeEndian.Uint16(data))
+		} else {
+			rest = append(rest, oob[:len(oob)-len(next)]...)
+		}
+		oob = next
+	}
+	return rest, segment
 }

@@ -39,7 +39,7 @@ type connectedSocket struct {
 
 func (s connectedSocket) WriteTo(p []byte, _ net.Addr) (int, error) { return s.conn.Write(p) }
 
-func TestRefusedOffloadIsTurnedOff(t *testing.T) {
+func TestRefusedOffloadLosesNothing(t *testing.T) {
 	dialer := loopback()
 	client, _ := connectSockets(t, dialer, loopback())
 	// Without checksums, the kernel refuses to segment with EINVAL.

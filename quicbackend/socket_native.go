@@ -3,7 +3,7 @@ package quicbackend
 import (
 	"errors"
 	"net"
-	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -56,15 +56,22 @@ func (s *nativeSocket) SetReadDeadline(t time.Time) error { return s.reader.inte
 
 func (s *nativeSocket) WriteMsgUDP(p, oob []byte, addr *net.UDPAddr) (n, oobn int, err error) {
 	if len(p) > 0 && s.endpoint.taps.pass(s, p, oob, addr) {
-		_, _, err = s.UDPConn.WriteMsgUDP(p, oob, addr)
-	}
-	// Drivers refuse offload in two ways, and quic-go falls back at one.
-	if (errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EINVAL)) && segmented(oob) {
-		return 0, 0, os.NewSyscallError("sendmsg", syscall.EIO)
+		s.send(p, oob, addr)
 	}
 	return len(p), len(oob), nil
 }
 
+// send writes packets one by one where the system refuses to segment them. quic-go's own fallback knows
+// only one of the two errors, and has a data race.
 func (s *nativeSocket) send(p, oob []byte, addr net.Addr) {
-	_, _, _ = s.UDPConn.WriteMsgUDP(p, oob, addr.(*net.UDPAddr))
+	to := addr.(*net.UDPAddr)
+	_, _, err := s.UDPConn.WriteMsgUDP(p, oob, to)
+	if !errors.Is(err, syscall.EIO) && !errors.Is(err, syscall.EINVAL) {
+		return
+	}
+	if oob, segment := withoutOffload(oob); segment > 0 {
+		for packet := range slices.Chunk(p, segment) {
+			_, _, _ = s.UDPConn.WriteMsgUDP(packet, oob, to)
+		}
+	}
 }

@@ -38,5 +38,5 @@ func (r *batchReader) read(messages []ipv4.Message) (int, error) {
 
 func (r *batchReader) interrupt(t time.Time) error { return r.conn.SetReadDeadline(t) }
 
-// segmented reports false: quic-go uses segmentation offload only on Linux.
-func segmented([]byte) bool { return false }
+// withoutOffload has nothing to do: quic-go asks for segmentation only on Linux.
+func withoutOffload(oob []byte) (rest []byte, segment int) { return oob, 0 }

@@ -103,8 +103,8 @@ func parseRanges(b []byte, limit uint64, each func(rangeset.Range)) error {
 	return nil
 }
 
-// appendMessage appends a greeting, a request or an answer: a frame whose kind is the version.
-func appendMessage(b, message []byte) []byte { return appendFrame(b, version, message) }
+// encodeMessage frames a greeting, a request or an answer: a frame whose kind is the version.
+func encodeMessage(message []byte) []byte { return appendFrame(nil, version, message) }
 
 // readMessage reads one handshake message, and nothing beyond it.
 func readMessage(stream io.Reader) ([]byte, error) {

@@ -51,8 +51,8 @@ func FuzzRanges(f *testing.F) {
 }
 
 func FuzzMessage(f *testing.F) {
-	f.Add(append(appendMessage(nil, []byte("greeting")), "more"...))
-	f.Add(appendMessage(nil, make([]byte, backend.MaxHandshakeMessage+1)))
+	f.Add(append(encodeMessage([]byte("greeting")), "more"...))
+	f.Add(encodeMessage(make([]byte, backend.MaxHandshakeMessage+1)))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		r := bytes.NewReader(b)
 		message, err := readMessage(r)

@@ -94,17 +94,25 @@ func (a *acker) arrived(now mono.Time, number uint64, f *frames, minRTT time.Dur
 		a.dueAt = now.Add(maxAckDelay)
 	}
 	a.packets++
-	a.bytes += len(f.chunks)
+	a.bytes += minDataSize + len(f.chunks)
 	switch {
 	case f.flags&flagPing != 0:
 		a.dueAt, a.floor = now, 0 // the peer may have missed many acks
 	case a.packets >= ackPackets:
 		a.dueAt = now
 	case !inOrder:
-		a.dueAt = min(a.dueAt, a.sentAt.Add(minRTT/16))
+		a.hasten(minRTT / 16)
 	case a.bytes >= ackBytes:
-		a.dueAt = min(a.dueAt, a.sentAt.Add(minRTT/8))
+		a.hasten(minRTT / 8)
 	}
+}
+
+// hasten makes the ack due a pause after the last one. A pause that no timer could keep is none.
+func (a *acker) hasten(pause time.Duration) {
+	if pause < granularity/8 {
+		pause = 0
+	}
+	a.dueAt = min(a.dueAt, a.sentAt.Add(pause))
 }
 
 func (a *acker) pending() bool { return a.packets > 0 }

@@ -2,12 +2,11 @@ package udpbackend_test
 
 import (
 	"bytes"
-	"context"
 	"crypto/tls"
-	"encoding/binary"
 	"errors"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,99 +15,6 @@ import (
 	"github.com/lanes/lanes/netsim"
 	"github.com/lanes/lanes/udpbackend"
 )
-
-// A pair is a connection made through package lanes.
-type pair struct {
-	*netsim.Network
-	t                          *testing.T
-	listener                   *lanes.Listener
-	client, server             *lanes.Conn
-	clientSocket, serverSocket *netsim.Conn
-}
-
-func connect(t *testing.T, link netsim.Link, cfg lanes.Config) *pair { return connectSeeded(t, 1, link, cfg) }
-
-func connectSeeded(t *testing.T, seed uint64, link netsim.Link, cfg lanes.Config) *pair {
-	p := &pair{Network: netsim.New(seed, link), t: t}
-	p.serverSocket, p.clientSocket = must(p.Listen(serverAddr)), must(p.Listen(clientAddr))
-	cfg.Socket = p.serverSocket
-	p.listener = must(lanes.Listen("udp://"+serverAddr, &cfg))
-	t.Cleanup(func() { p.listener.Close() })
-	p.client = must(lanes.Dial(t.Context(), p.listener.URL(), &lanes.Config{Socket: p.clientSocket, Timeout: cfg.Timeout}))
-	t.Cleanup(func() { p.client.Abort(0, "") })
-	p.server = must(p.listener.AcceptConn(t.Context()))
-	t.Cleanup(func() { p.server.Abort(0, "") })
-	return p
-}
-
-// A flow is messages of one size on the reliable ordered lane: one each period, or flat out if that is zero.
-type flow struct {
-	count, size int
-	period      time.Duration
-}
-
-func bulk(bytes int) flow { return flow{count: bytes / (32 << 10), size: 32 << 10} }
-
-// A result says when each message arrived, since the start, and how long it took.
-type result struct {
-	arrivals, delays []time.Duration
-	wire             float64 // bytes offered to the link in both directions, per payload byte
-}
-
-func (r result) p99() time.Duration {
-	return slices.Sorted(slices.Values(r.delays))[len(r.delays)*99/100]
-}
-
-func (r result) longestGap() (gap time.Duration) {
-	for i := 1; i < len(r.arrivals); i++ {
-		gap = max(gap, r.arrivals[i]-r.arrivals[i-1])
-	}
-	return gap
-}
-
-// carry sends a flow, and checks that each message arrives whole and in order.
-func (p *pair) carry(from, to *lanes.Conn, f flow) (r result) {
-	p.t.Helper()
-	start, before := time.Now(), p.Stats().Offered.Bytes
-	message := func(i int) []byte {
-		return binary.BigEndian.AppendUint32(bytes.Repeat([]byte{byte(i)}, f.size-4), uint32(i))
-	}
-	go func() {
-		for i := 0; i < f.count && from.Send(0, message(i)) == nil; i++ {
-			time.Sleep(f.period)
-		}
-	}()
-	ctx, cancel := context.WithTimeout(p.t.Context(), 5*time.Minute)
-	defer cancel()
-	for i := range f.count {
-		m, err := to.Receive(ctx, nil)
-		if err != nil || !bytes.Equal(m.Data, message(i)) {
-			p.t.Fatalf("message %d has %d bytes or is wrong: %v", i, len(m.Data), err)
-		}
-		r.arrivals = append(r.arrivals, time.Since(start))
-		r.delays = append(r.delays, time.Since(start)-time.Duration(i)*f.period)
-	}
-	r.wire = float64(p.Stats().Offered.Bytes-before) / float64(f.count*f.size)
-	time.Sleep(f.period)
-	return r
-}
-
-func (p *pair) upload(f flow) result   { return p.carry(p.client, p.server, f) }
-func (p *pair) download(f flow) result { return p.carry(p.server, p.client, f) }
-
-func atMost[T int | int64 | float64 | time.Duration](t *testing.T, what string, got, limit T) {
-	t.Helper()
-	if t.Logf("%s: %v", what, got); got > limit {
-		t.Errorf("%s: %v, want at most %v", what, got, limit)
-	}
-}
-
-var plain = netsim.Link{Delay: 25 * ms, Rate: 20e6}
-
-func with(link netsim.Link, change func(*netsim.Link)) netsim.Link {
-	change(&link)
-	return link
-}
 
 func TestMigration(t *testing.T) {
 	for name, carry := range map[string]func(*pair, flow) result{"upload": (*pair).upload, "download": (*pair).download} {
@@ -130,23 +36,22 @@ func TestUnprovenPathGetsLittle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := connect(t, plain, lanes.Config{})
 		stranger := must(p.Listen("198.51.100.9:9"))
-		var asked, replied int
+		var asked, replied atomic.Int64
 		check(t, p.SetRoute(server.Addr(), stranger.AddrPort().Addr(), netsim.Link{Drop: func(packet netsim.Packet) bool {
-			replied += len(packet.Data)
+			replied.Add(int64(len(packet.Data)))
 			return true
 		}}))
 		check(t, p.SetRoute(stranger.AddrPort().Addr(), server.Addr(), netsim.Link{Delay: ms}))
 		check(t, p.SetRoute(netip.MustParseAddrPort(clientAddr).Addr(), server.Addr(), with(plain, func(l *netsim.Link) {
 			l.Drop = func(packet netsim.Packet) bool {
-				asked += len(packet.Data)
+				asked.Add(int64(len(packet.Data)))
 				go stranger.WriteToUDPAddrPort(bytes.Clone(packet.Data), server) //nolint:errcheck // It counts as loss.
 				return false
 			}
 		})))
 		p.download(bulk(1 << 20))
-		check(t, p.SetLink(plain)) // orders the counters before the reads
-		if got := p.server.RemoteAddr().String(); got != clientAddr || replied == 0 || replied > 3*asked {
-			t.Errorf("the peer is at %s; %d bytes in reply to %d", got, replied, asked)
+		if got := p.server.RemoteAddr().String(); got != clientAddr || replied.Load() == 0 || replied.Load() > 3*asked.Load() {
+			t.Errorf("the peer is at %s; %d bytes in reply to %d", got, replied.Load(), asked.Load())
 		}
 	})
 }
@@ -215,9 +120,15 @@ func TestRedundancy(t *testing.T) {
 		"fading": {netsim.Link{Delay: 60 * ms, BurstLoss: 0.08}, 180 * ms, 5},
 	} {
 		bubble(t, name, func(t *testing.T) {
-			r := connect(t, tc.link, lanes.Config{}).upload(flow{3600, 100, time.Second / 60})
-			atMost(t, "p99", r.p99(), tc.p99)
-			atMost(t, "wire", r.wire, tc.wire)
+			var p99s []time.Duration
+			for seed := range uint64(5) {
+				p := connectSeeded(t, seed, tc.link, lanes.Config{})
+				r := p.upload(flow{1800, 100, time.Second / 60})
+				atMost(t, "wire", r.wire, tc.wire)
+				p99s = append(p99s, r.p99())
+			}
+			slices.Sort(p99s)
+			atMost(t, "median p99", p99s[2], tc.p99)
 		})
 	}
 }

@@ -67,7 +67,7 @@ func (l *lossPattern) copies() int {
 		return 0
 	case l.lost <= 0.015*l.seen:
 		return 1
-	case l.lost <= 0.15*l.seen:
+	case l.lost <= 0.12*l.seen:
 		return 2
 	default:
 		return 3
@@ -89,6 +89,7 @@ func (l *lossPattern) spell() time.Duration {
 // from, or else leaves at by.
 type plan struct {
 	chunk    backend.Chunk
+	pulledAt mono.Time
 	from, by mono.Time
 	left     int
 }
@@ -101,18 +102,28 @@ type redundancy struct {
 	spentTo mono.Time // the budget is spent up to this time
 }
 
-// schedule times the next copy of p. Where losses come in spells, copies keep apart so as not to die
-// together, but the second still leaves before a resend could.
-func (r *redundancy) schedule(now mono.Time, p *plan, rtt time.Duration, first bool) {
-	quick := min(quickCopy, rtt/8)
-	switch gap := min(4*r.spell(), rtt*2/5); {
-	case gap > quick:
-		p.from, p.by = now.Add(gap*3/4), now.Add(gap*5/4)
-	case first:
-		p.from, p.by = now.Add(quick/4+1), now.Add(quick+1)
-	default:
-		p.from, p.by = now.Add(quick+1), now.Add(rtt/2+1)
+// schedule times the next copy of p, and reports false if there is none.
+//
+// Copies keep apart so as not to die together, but the second still leaves before a resend could. Only where
+// losses are independent does the first follow at once.
+func (r *redundancy) schedule(now mono.Time, p *plan, rtt time.Duration) bool {
+	spell, quick, gap := r.spell(), min(quickCopy, rtt/8), rtt*2/5
+	if spell > 0 {
+		gap = min(gap, max(4*spell, quick))
 	}
+	overdue := p.pulledAt.Add(rtt + maxAckDelay)
+	switch {
+	case p.left > 0 && spell == 0 && now == p.pulledAt:
+		p.from, p.by = now.Add(quick/4+1), now.Add(quick+1)
+	case p.left > 0:
+		p.from, p.by = now.Add(gap*3/4+1), now.Add(gap*5/4+1)
+	case p.left == 0 && spell > 0 && now < overdue:
+		// A spell that takes every copy also delays the news of it. This copy is free if the ack comes in time.
+		p.from, p.by = overdue, overdue.Add(gap/2)
+	default:
+		return false
+	}
+	return true
 }
 
 func (r *redundancy) deadline() mono.Time {
@@ -144,8 +155,8 @@ func (c *conn) planCopies(now mono.Time, chunks []backend.Chunk) {
 		}
 		budget := max(c.congestion.Bandwidth()/budgetShare, leastBudget)
 		r.spentTo = max(r.spentTo, now).Add(time.Duration(copies) * time.Duration(chunk.Size) * time.Second / time.Duration(budget))
-		p := plan{chunk: chunk, left: copies}
-		r.schedule(now, &p, c.rtt.smoothed, true)
+		p := plan{chunk: chunk, pulledAt: now, left: copies}
+		r.schedule(now, &p, c.rtt.smoothed)
 		r.dueAt = min(r.deadline(), p.by)
 		r.plans = append(r.plans, p)
 	}
@@ -160,10 +171,9 @@ func (c *conn) appendCopies(now mono.Time, packet []byte) []byte {
 		if p.from <= now && cap(packet)-len(packet) >= min(int(p.chunk.Size)+copySlack, backend.MinRoom-maxAckSize) {
 			before := len(packet)
 			packet, c.flight.chunks.buf = c.session.Repeat(now, packet, c.flight.chunks.buf, p.chunk)
-			if p.left--; p.left == 0 || len(packet) == before {
+			if p.left--; len(packet) == before || !r.schedule(now, &p, c.rtt.smoothed) {
 				continue
 			}
-			r.schedule(now, &p, c.rtt.smoothed, false)
 		}
 		r.dueAt = min(r.dueAt, p.by)
 		kept = append(kept, p)

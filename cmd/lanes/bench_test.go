@@ -31,7 +31,7 @@ func TestBenchPrintsEveryKindOnBothBackends(t *testing.T) {
 	if code != 0 {
 		t.Fatalf("exit code %d, stderr:\n%s", code, stderr)
 	}
-	for want, times := range map[string]int{"udp://": 5, "quic://": 5, "reliable-": 5, "% of ": 10} {
+	for want, times := range map[string]int{"udp://": 5, "quic://": 5, "reliable-": 5, "% of": 10} {
 		if got := strings.Count(stdout, want); got != times {
 			t.Errorf("%q appears %d times, want %d, in:\n%s", want, got, times, stdout)
 		}

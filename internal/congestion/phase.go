@@ -150,10 +150,14 @@ func (c *Controller) cruise(now mono.Time, transit time.Duration, growth float64
 		c.streak = 0
 	}
 	packets := (c.delivered - c.drain.delivered) / int64(c.mtu)
+	interval := max(cruiseRounds*transit, cruiseTime)
+	if !c.loss.crowded && c.drain.rtt.spread() > c.path.minRTT/4 {
+		interval *= 2 // jitter does not change as a rival's queue does, and it makes a drain slow
+	}
 	switch {
 	case c.streak == 2 && growth > someGrowth && (!c.loss.crowded || !c.loss.congested): // the headroom became rate, not queue
 		c.enter(searching)
-	case now.Sub(c.drain.until) >= max(cruiseRounds*transit, cruiseTime) && packets >= cruisePackets,
+	case now.Sub(c.drain.until) >= interval && packets >= cruisePackets,
 		c.rounds >= 2 && overflowed && c.loss.unsure() && packets >= leastSample,
 		c.rounds >= 3 && transit > c.target()*3/2: // a rival came, or the route changed
 		c.enter(draining)

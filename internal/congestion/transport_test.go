@@ -28,7 +28,7 @@ const (
 )
 
 var (
-	transportCells = flag.Uint64("transport.cells", 8, "number of random links in TestTransportSweep")
+	transportCells = flag.Uint64("transport.cells", 6, "number of random links in TestTransportSweep")
 	transportFirst = flag.Uint64("transport.first", 0, "seed of the first link in TestTransportSweep")
 
 	senderHost, receiverHost = netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")

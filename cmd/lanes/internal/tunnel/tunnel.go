@@ -1,0 +1,61 @@
+// Package tunnel forwards TCP and UDP ports over lanes, with a connection for each TCP stream or UDP flow.
+//
+// A client's first message on the stream lane is a request, in JSON. If it asks for passes, the server answers
+// with one message that holds them. From then on the stream lane carries a TCP stream's bytes, or the datagram
+// lane a UDP flow's. Whatever goes wrong is the code and the reason with which the connection is closed.
+package tunnel
+
+import (
+	"context"
+	"errors"
+
+	"github.com/lanes/lanes"
+)
+
+const (
+	streamLane = iota
+	datagramLane
+)
+
+// maxMessage bounds a message, and is the size of each copy. It holds any datagram.
+const maxMessage = 128 << 10
+
+// The codes with which a connection is closed.
+const (
+	codeReset = iota + 1
+	codeStopping
+	codeBadRequest
+	codeNotAllowed
+	codeUnreachable
+)
+
+type request struct {
+	Target Target `json:"target"`
+	// Check asks only whether the target is allowed.
+	Check bool `json:"check,omitempty"`
+	// Passes is how many the client wants, and Ticket the sealed part of the token or pass that admitted it.
+	Passes int    `json:"passes,omitempty"`
+	Ticket []byte `json:"ticket,omitempty"`
+}
+
+// configure returns cfg with the tunnel's lanes. Their names keep other programs, and other versions of this
+// protocol, from being taken for a tunnel.
+func configure(cfg lanes.Config) *lanes.Config {
+	cfg.Lanes = []lanes.LaneConfig{
+		streamLane:   {Name: "tunnel/1 stream", Kind: lanes.ReliableOrdered},
+		datagramLane: {Name: "tunnel/1 datagrams", Kind: lanes.UnreliableUnordered},
+	}
+	cfg.MaxMessageSize = maxMessage
+	return &cfg
+}
+
+// abortWith tells the peer at once when ctx ends. The function that it returns undoes that.
+func abortWith(ctx context.Context, conn *lanes.Conn) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { conn.Abort(codeStopping, "the other end of the tunnel is stopping") })
+}
+
+// closedWith reports whether err is a close with that code.
+func closedWith(err error, code uint32) bool {
+	closed, ok := errors.AsType[*lanes.CloseError](err)
+	return ok && closed.Code == code
+}

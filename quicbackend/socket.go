@@ -27,8 +27,15 @@ func (e *endpoint) sockets(yield func(net.PacketConn) bool) {
 	yield(newPlainSocket(e, e.cfg.Exclusive && !native))
 }
 
-// inspect sees each packet before quic-go does.
+// yieldEvery is how many packets the socket's reader passes on before it lets others run. quic-go drops
+// datagrams, even acknowledged ones, once 128 wait for a link's reader.
+const yieldEvery = 32
+
+// inspect sees each packet before quic-go does, on the one goroutine that reads.
 func (e *endpoint) inspect(packet []byte) {
+	if e.packets++; e.packets%yieldEvery == 0 {
+		runtime.Gosched()
+	}
 	if e.ids.stray(packet) {
 		e.garbage.Add(1)
 	}

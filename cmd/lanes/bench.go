@@ -79,7 +79,7 @@ queued ahead of them. Every message is checked on arrival.`,
 
 func (b *benchCommand) runServer(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 || cmd.Flags().NFlag() > 1 {
-		return errors.New("--serve takes nothing but its URL: give other flags to the end that measures")
+		return usagef("--serve takes nothing but its URL: give other flags to the end that measures")
 	}
 	server, err := measure.Listen(b.serve)
 	if err != nil {
@@ -94,20 +94,20 @@ func (b *benchCommand) runClient(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		u, err := url.Parse(args[0])
 		if err != nil || !slices.Contains(benchBackends, u.Scheme) {
-			return fmt.Errorf("%q is not a udp:// or quic:// URL, as \"lanes bench --serve\" prints", args[0])
+			return usagef("%q is not a udp:// or quic:// URL, as \"lanes bench --serve\" prints", args[0])
 		}
 		if cmd.Flags().Changed("backend") {
-			return errors.New("--backend cannot go with a URL, whose scheme is the backend")
+			return usagef("--backend cannot go with a URL, whose scheme is the backend")
 		}
 		b.backends = []string{u.Scheme}
 	}
 	plan, err := b.plan(cmd, len(args) > 0)
 	if err != nil {
-		return err
+		return usageError{err}
 	}
 	kinds, err := b.parseKinds()
 	if err != nil {
-		return err
+		return usagef("--kind: %s", explain(err))
 	}
 
 	ctx, stop := context.WithCancel(cmd.Context())
@@ -160,7 +160,7 @@ func (b *benchCommand) plan(cmd *cobra.Command, remote bool) (measure.Plan, erro
 
 func (b *benchCommand) parseKinds() ([]lanes.Kind, error) {
 	if len(b.kinds) == 0 {
-		return nil, errors.New("--kind is empty; name a kind, such as reliable-ordered")
+		return nil, errors.New("name a kind, such as reliable-ordered")
 	}
 	kinds := make([]lanes.Kind, len(b.kinds))
 	for i, name := range b.kinds {
@@ -200,9 +200,6 @@ func (b *benchCommand) measureAll(ctx context.Context, plan measure.Plan, kinds 
 			progress.begin(name)
 			plan.URL = urls[i]
 			result, err := plan.Run(ctx)
-			if ctx.Err() != nil {
-				return errors.New("interrupted")
-			}
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}

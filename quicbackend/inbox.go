@@ -101,7 +101,7 @@ func (in *inbox) deliver(s loneStream, buf []byte, deadline time.Time) bool {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return false
 	}
-	if err == nil { // or else the sender cancelled it
+	if err == nil && n > 0 { // or else the sender cancelled it
 		in.link.receiveParcel(buf[:n])
 	}
 	// quic-go frees a stream once its end, or its reset, has been read.

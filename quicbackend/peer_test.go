@@ -27,6 +27,15 @@ func dialBare(t *testing.T, network *netsim.Network, first []byte) (*quic.Conn, 
 	return conn, control
 }
 
+// admitBare returns a bare dialer that was admitted, and the listener's end.
+func admitBare(t *testing.T) (*quic.Conn, *quic.Stream, *session) {
+	network := netsim.New(1, wan)
+	admitted := make(chan *session, 1)
+	listen(t, must(network.Listen(serverAddr)), admitTo(t, admitted))
+	conn, control := dialBare(t, network, []byte{1, 0})
+	return conn, control, <-admitted
+}
+
 func TestMisbehavingPeerIsToldOff(t *testing.T) {
 	writes := func(b ...byte) func(*quic.Conn, *quic.Stream) {
 		return func(_ *quic.Conn, control *quic.Stream) { must(control.Write(b)) }
@@ -53,11 +62,7 @@ func TestMisbehavingPeerIsToldOff(t *testing.T) {
 	} {
 		t.Run(reason, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				network := netsim.New(1, wan)
-				admitted := make(chan *session, 1)
-				listen(t, must(network.Listen(serverAddr)), admitTo(t, admitted))
-				conn, control := dialBare(t, network, []byte{1, 0})
-				server := <-admitted
+				conn, control, server := admitBare(t)
 				misbehave(conn, control)
 				within(t, time.Second, "the end", server.ended)
 				within(t, time.Second, "the goodbye", func() bool { return conn.Context().Err() != nil })
@@ -90,4 +95,15 @@ func TestBadRequestIsNotAdmitted(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestStreamResetBeforeItsFirstByteIsNoFault(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		conn, _, server := admitBare(t)
+		must(conn.OpenUniStream()).CancelWrite(0)
+		time.Sleep(time.Second)
+		if server.ended() {
+			t.Errorf("got %+v", server.goodbye)
+		}
+	})
 }

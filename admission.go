@@ -124,10 +124,13 @@ func (l *Listener) welcome(a backend.Applicant, v *visitor) *refusal {
 	if c == nil {
 		c = l.newConn()
 	}
-	s, refused := l.seat(c, v)
+	s, replaced, refused := l.seat(c, v)
 	if refused != nil {
 		settle(nil)
 		return refused
+	}
+	if replaced != nil {
+		replaced.dismiss(backend.Replaced, "the same client ID has connected again")
 	}
 	w := welcome{clientID: s.clientID, clientIndex: s.index, maxClients: l.cfg.MaxClients, offer: offer{
 		maxSize: l.cfg.MaxMessageSize, tracing: l.cfg.Trace != nil, lanes: l.cfg.Lanes,
@@ -158,28 +161,23 @@ func (l *Listener) attach(c *Conn, link backend.Link, t terms, dialer bool) {
 	}
 }
 
-// seat gives c the lowest free slot, or that of the connection that it replaces, and spends its token.
-func (l *Listener) seat(c *Conn, v *visitor) (seat, *refusal) {
+// seat gives c the lowest free slot and spends its token. It returns the connection that c replaces, if any,
+// whose slot counts as free.
+func (l *Listener) seat(c *Conn, v *visitor) (s seat, replaced *Conn, refused *refusal) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
-		return seat{}, &refusal{ErrRefused, listenerClosed}
+		return s, nil, &refusal{ErrRefused, listenerClosed}
 	}
-	var s seat
-	var old *Conn
 	if v.ticket != nil {
-		var refused *refusal
-		if old, refused = l.tokens.check(v); refused != nil {
-			return s, refused
+		if replaced, refused = l.tokens.check(v); refused != nil {
+			return s, nil, refused
 		}
 		s.clientID = v.ticket.ClientID
-	}
-	if old != nil {
-		l.vacate(old)
-		old.dismiss(backend.Replaced, "the same client ID has connected again")
+		l.vacate(replaced)
 	}
 	if s.index = int(l.slots.Prefix()); s.index >= l.cfg.MaxClients {
-		return s, &refusal{ErrServerFull, fmt.Sprintf("all %d places are taken", l.cfg.MaxClients)}
+		return s, nil, &refusal{ErrServerFull, fmt.Sprintf("all %d places are taken", l.cfg.MaxClients)}
 	}
 	if v.ticket != nil {
 		l.tokens.spend(v, c)
@@ -187,7 +185,7 @@ func (l *Listener) seat(c *Conn, v *visitor) (seat, *refusal) {
 	l.slots.Add(uint64(s.index), uint64(s.index)+1)
 	l.admitted++
 	l.register(c, s)
-	return s, nil
+	return s, replaced, nil
 }
 
 // register counts c among the listener's connections until unseat.
@@ -196,9 +194,9 @@ func (l *Listener) register(c *Conn, s seat) {
 	l.endpoint.hold()
 }
 
-// vacate frees c's slot and its client ID.
+// vacate frees c's slot and its client ID, if it has them.
 func (l *Listener) vacate(c *Conn) {
-	if s := l.conns[c]; s.index >= 0 {
+	if s, seated := l.conns[c]; seated && s.index >= 0 {
 		l.slots.Remove(uint64(s.index), uint64(s.index)+1)
 		l.tokens.leave(s.clientID)
 		l.conns[c] = seat{index: -1}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lanes/lanes/internal/mono"
 	"github.com/lanes/lanes/token"
 )
 
@@ -19,7 +20,8 @@ const (
 	// maxSpentTokens bounds the history of tokens that have not expired. Past it, the one that is
 	// closest to its expiry is forgotten.
 	maxSpentTokens = 1 << 18
-	// retryWindow is how long the dial that spent a token may show it again, if its answer was lost.
+	// retryWindow is how long the dial that spent a token may show it again, as it does at the listener's
+	// next address if the answer was lost.
 	retryWindow = 30 * time.Second
 )
 
@@ -60,14 +62,11 @@ func (l *Listener) vetToken(v *visitor) *refusal {
 			break
 		}
 	}
-	switch now := time.Now(); {
+	switch {
 	case err != nil:
 		return &refusal{ErrBadToken, "it is altered, or sealed with a key that the listener does not have"}
 	case !hmac.Equal(v.proofs.token, v.binding.prove(byDialer, &v.ticket.Keys, nil).token):
 		return &refusal{ErrBadToken, "the dialer did not prove its keys, or something between the ends is intercepting"}
-	case expiryOf(v.ticket) <= now.Unix():
-		return &refusal{ErrTokenExpired, fmt.Sprintf("it expired at %s, and the listener's clock reads %s",
-			v.ticket.Expires.UTC().Format(time.RFC3339), now.UTC().Format(time.RFC3339))}
 	case !slices.ContainsFunc(v.ticket.Servers, func(addr netip.AddrPort) bool { return l.goesBy(unmap(addr), v) }):
 		return &refusal{ErrWrongServer, fmt.Sprintf("it is for %v, and this listener is %v; behind a NAT or a proxy, "+
 			"set its Config.PublicAddrs", v.ticket.Servers, append(slices.Clone(l.cfg.PublicAddrs), v.local))}
@@ -78,8 +77,9 @@ func (l *Listener) vetToken(v *visitor) *refusal {
 	return refused
 }
 
+// goesBy reports whether an address in a token, which has no zone, is the listener's.
 func (l *Listener) goesBy(addr netip.AddrPort, v *visitor) bool {
-	return addr == v.local || slices.Contains(l.names, addr)
+	return addr == netip.AddrPortFrom(v.local.Addr().WithZone(""), v.local.Port()) || slices.Contains(l.names, addr)
 }
 
 // namesOf returns the addresses by which a token may name a listener.
@@ -120,7 +120,7 @@ type tokenBook struct {
 // A spending is the dial that used a token.
 type spending struct {
 	by endpointID
-	at int64
+	at mono.Time
 }
 
 type holder struct {
@@ -133,11 +133,16 @@ type expiry struct {
 	at    int64
 }
 
-// check returns the connection that the visitor would replace, if any.
+// check judges a token by the clock and the record, and returns the connection that it would replace, if any.
 func (b *tokenBook) check(v *visitor) (*Conn, *refusal) {
+	now := time.Now()
+	if expiryOf(v.ticket) <= now.Unix() {
+		return nil, &refusal{ErrTokenExpired, fmt.Sprintf("it expired at %s, and the listener's clock reads %s",
+			v.ticket.Expires.UTC().Format(time.RFC3339), now.UTC().Format(time.RFC3339))}
+	}
 	old, connected := b.holders[v.ticket.ClientID]
 	if s, spent := b.spent[v.ticket.ID]; spent {
-		retry := s.by == v.id && time.Since(time.Unix(s.at, 0)) < retryWindow && (!connected || old.token == v.ticket.ID)
+		retry := s.by == v.id && mono.Now().Sub(s.at) < retryWindow && (!connected || old.token == v.ticket.ID)
 		if !retry {
 			return nil, &refusal{ErrTokenUsed, "a token admits once: get a new one"}
 		}
@@ -157,12 +162,11 @@ func (b *tokenBook) spend(v *visitor, c *Conn) {
 	if _, retry := b.spent[e.token]; retry {
 		return
 	}
-	// A token is kept a while past its expiry, for a dialer that was vetted just before.
-	now := time.Now()
-	for len(b.expiries) >= maxSpentTokens || len(b.expiries) > 0 && b.expiries[0].at < now.Add(-time.Hour).Unix() {
+	now := time.Now().Unix()
+	for len(b.expiries) >= maxSpentTokens || len(b.expiries) > 0 && b.expiries[0].at <= now {
 		delete(b.spent, heap.Pop(&b.expiries).(expiry).token)
 	}
-	b.spent[e.token] = spending{v.id, now.Unix()}
+	b.spent[e.token] = spending{v.id, mono.Now()}
 	heap.Push(&b.expiries, e)
 }
 

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -39,11 +40,15 @@ func (a *applicant) apply(ctx context.Context, e *endpoint, addr netip.AddrPort,
 		state     tls.ConnectionState
 		bound     binding
 		requested bool
+		foreign   bool // the listener speaks another version
 	)
 	link, answer, err := e.Dial(ctx, addr, backend.Dialing{
 		TLS: config,
 		Request: func(s tls.ConnectionState, greeting []byte) ([]byte, error) {
 			listener, err := parseGreeting(greeting)
+			if foreign = errors.Is(err, errOtherVersion); foreign {
+				return []byte{protocolVersion}, nil // so that the listener can log it
+			}
 			if err != nil {
 				return nil, err
 			}
@@ -57,12 +62,20 @@ func (a *applicant) apply(ctx context.Context, e *endpoint, addr netip.AddrPort,
 			return a.request(&bound), nil
 		},
 	})
-	if err != nil {
-		return nil, dialFailure(ctx, err, addr, requested)
+	var w *welcome
+	var failure *CloseError
+	switch {
+	case foreign:
+		failure = denial(errOtherVersion, addr)
+	case err != nil:
+		failure = dialFailure(ctx, err, addr, requested)
+	default:
+		w, failure = a.check(answer, &bound, addr)
 	}
-	w, failure := a.check(answer, &bound, addr)
 	if failure != nil {
-		link.Close(backend.Goodbye{Cause: backend.Aborted, Reason: "the dialer did not accept the answer"})
+		if err == nil {
+			link.Close(backend.Goodbye{Cause: backend.Aborted, Reason: "the dialer did not accept the answer"})
+		}
 		return nil, failure
 	}
 	lanes := w.lanes
@@ -130,8 +143,8 @@ func dialFailure(ctx context.Context, err error, addr netip.AddrPort, requested 
 // denial explains a handshake that failed by itself.
 func denial(err error, addr netip.AddrPort) *CloseError {
 	e := &CloseError{State: ConnectionDenied, Reason: fmt.Sprintf("%v: %v", addr, err), err: err}
-	if wrongPin, ok := errors.AsType[*pinError](err); ok {
-		e.Cause, e.Reason = ErrUntrusted, fmt.Sprintf("%v: %v; if it has a new identity, use its new URL", addr, wrongPin)
+	if failed, ok := errors.AsType[distrust](err); ok {
+		e.Cause, e.Reason = ErrUntrusted, fmt.Sprintf("%v: %v", addr, failed)
 	} else if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		e.Cause, e.Reason = ErrUntrusted, fmt.Sprintf("%v: %v; %s", addr, unverified.Err, trustAdvice)
 	} else if errors.Is(err, backend.ErrVersion) || errors.Is(err, errOtherVersion) {
@@ -139,6 +152,10 @@ func denial(err error, addr netip.AddrPort) *CloseError {
 		e.Reason = fmt.Sprintf("%v runs a version of lanes that this one cannot talk to", addr)
 	} else if errors.Is(err, errMalformedHandshake) {
 		e.Cause = ErrProtocol
+	} else if _, ok := errors.AsType[*net.OpError](err); ok {
+		e.State, e.Cause = Disconnected, ErrBroken
+	} else {
+		e.Cause, e.Remote = ErrRefused, true
 	}
 	return e
 }

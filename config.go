@@ -46,7 +46,8 @@ type Config struct {
 	// to. Set them behind a NAT or a proxy. The first is the host of [Listener.URL].
 	PublicAddrs []netip.AddrPort
 	// Admit, if set, is asked about each dialer that has proved itself. An error refuses it, and the dialer
-	// is told the error's text. Calls are concurrent, and may block.
+	// is told the error's text. Calls are concurrent, and may block for less than Timeout. A dialer that it
+	// passes may still find the listener full, so count a client only once it is accepted.
 	Admit func(Applicant) error
 
 	// Socket carries the packets in place of a new UDP socket. It serves one Dial or Listen at a time,
@@ -82,7 +83,7 @@ type Config struct {
 	// whose MTU falls then stalls. udp:// does both by itself.
 	LargePackets bool
 
-	// OnState sees each change of a dialer's [State], in order.
+	// OnState sees each change of a dialer's [State], in order. The dial or the close waits for it.
 	OnState func(State)
 	// Trace, if set, is called for each new connection, and may return hooks that follow its traffic.
 	Trace func(*Conn) *Trace
@@ -104,6 +105,7 @@ func (c *Config) resolve(t target) (*Config, error) {
 	}
 	r.SharedKey, r.TokenKey = bytes.Clone(r.SharedKey), bytes.Clone(r.TokenKey)
 	r.PublicAddrs = slices.Clone(r.PublicAddrs)
+	r.Resolver = cmp.Or(r.Resolver, net.DefaultResolver)
 	r.Timeout = cmp.Or(r.Timeout, defaultTimeout)
 	r.Linger = cmp.Or(r.Linger, 5*time.Second)
 	r.IdleTimeout = cmp.Or(r.IdleTimeout, 2*time.Minute)
@@ -134,7 +136,15 @@ func (c *Config) check(t target) error {
 		atMost("MaxClients", c.MaxClients, 1<<30),
 		atMost("MaxMessageSize", c.MaxMessageSize, largestMessage),
 		c.checkLanes(t),
+		atLeastATick("Timeout", c.Timeout),
+		atLeastATick("KeepAlive", c.KeepAlive),
 		c.checkSecrets(),
+		c.checkTLS(),
+	}
+	for i, addr := range c.PublicAddrs {
+		if !addr.IsValid() || addr.Addr().IsUnspecified() || addr.Port() == 0 {
+			errs = append(errs, fmt.Errorf("Config.PublicAddrs[%d] is %v: it needs the IP address and port that dialers use", i, addr))
+		}
 	}
 	if timeout := cmp.Or(c.Timeout, defaultTimeout); timeout > 0 && c.KeepAlive >= timeout {
 		errs = append(errs, fmt.Errorf("Config.KeepAlive is %v: it must be below the timeout of %v", c.KeepAlive, timeout))
@@ -168,6 +178,21 @@ func (c *Config) checkSecrets() error {
 	return nil
 }
 
+func (c *Config) checkTLS() error {
+	if c.TLS == nil {
+		return nil
+	}
+	if v := c.TLS.MaxVersion; v != 0 && v < tls.VersionTLS13 {
+		return fmt.Errorf("Config.TLS.MaxVersion is %s: it must allow TLS 1.3", tls.VersionName(v))
+	}
+	for i, cert := range c.TLS.Certificates {
+		if len(cert.Certificate) == 0 || cert.PrivateKey == nil {
+			return fmt.Errorf("Config.TLS.Certificates[%d] is incomplete: it needs a certificate and its private key", i)
+		}
+	}
+	return nil
+}
+
 const keyAdvice = "make a key with `lanes keygen` or crypto/rand"
 
 func checkTokenKey(name string, key []byte) error {
@@ -187,6 +212,14 @@ func describeSize(secret []byte) string {
 func notNegative[T ~int64](field string, v T) error {
 	if v < 0 {
 		return fmt.Errorf("Config.%s is %v: it must not be negative", field, v)
+	}
+	return nil
+}
+
+// atLeastATick catches a number that was meant as seconds.
+func atLeastATick(field string, d time.Duration) error {
+	if d > 0 && d < time.Millisecond {
+		return fmt.Errorf("Config.%s is %v: it must be at least 1ms (is a unit such as time.Second missing?)", field, d)
 	}
 	return nil
 }

@@ -17,6 +17,8 @@ const (
 	failoverAfter = 3 * time.Second
 	// raceDelay is the head start of each of a host's addresses over the next (RFC 8305 §5).
 	raceDelay = 250 * time.Millisecond
+	// secondOpinion is how long a host's other addresses get to answer once one has failed a check.
+	secondOpinion = time.Second
 )
 
 // Dial connects to the listener at a URL, such as "udp://example.com:4000?pin=…" from [Listener.URL].
@@ -92,32 +94,44 @@ func (d *dialing) loadToken() (err error) {
 	if id := d.cfg.ProtocolID; id != 0 && id != d.token.ProtocolID {
 		return fmt.Errorf("lanes: Config.ProtocolID is %#x, but the token is for %#x: %w", id, d.token.ProtocolID, ErrWrongProtocolID)
 	}
+	if timeout := d.token.Timeout; timeout > 0 && d.cfg.KeepAlive >= timeout {
+		return fmt.Errorf("lanes: Config.KeepAlive is %v: it must be below the token's timeout of %v", d.cfg.KeepAlive, timeout)
+	}
 	d.cfg.ProtocolID = d.token.ProtocolID
 	return nil
 }
 
 // failOver tries the token's servers in order, until one gives an answer other than that it is full.
-func (d *dialing) failOver(ctx context.Context, t target) (won *admitted, failure *CloseError) {
+func (d *dialing) failOver(ctx context.Context, t target) (*admitted, *CloseError) {
 	start := time.Now()
+	var best *CloseError
 	for i, addr := range d.token.Servers {
 		silence := d.cfg.handshakeTimeout()
 		if i < len(d.token.Servers)-1 {
 			silence = min(silence, failoverAfter)
 		}
-		won, failure = d.race(ctx, t.at(addr), []netip.AddrPort{unmap(addr)}, silence)
-		if failure == nil || ctx.Err() != nil {
-			break
+		won, failure := d.race(ctx, t.at(addr), []netip.AddrPort{unmap(addr)}, silence)
+		if failure == nil || !failure.Timeout() && failure.Cause != ErrServerFull && failure.Cause != ErrBroken {
+			return won, failure
 		}
-		if !failure.Timeout() && failure.Cause != ErrServerFull && failure.Cause != ErrBroken {
+		if best = moreTelling(failure, best); ctx.Err() != nil {
 			break
 		}
 		// No server has judged the token. Its life is all that can be known without trusting our clock.
 		if life := d.token.Expires.Sub(d.token.Created); !d.token.Expires.IsZero() && time.Since(start) >= life {
 			reason := fmt.Sprintf("no server took it within its life of %v", life)
-			return nil, &CloseError{State: ConnectTokenExpired, Cause: ErrTokenExpired, Reason: reason, err: failure}
+			return nil, &CloseError{State: ConnectTokenExpired, Cause: ErrTokenExpired, Reason: reason, err: best}
 		}
 	}
-	return won, failure
+	return nil, best
+}
+
+// moreTelling picks a denial over silence, silence over a socket that failed, and otherwise a. Either may be nil.
+func moreTelling(a, b *CloseError) *CloseError {
+	if a == nil || b != nil && a.State != ConnectionDenied && (b.State == ConnectionDenied || a.Cause == ErrBroken) {
+		return b
+	}
+	return a
 }
 
 // lookUp returns the addresses of t's host, with the two IP versions taking turns (RFC 8305 §4).
@@ -152,8 +166,9 @@ type outcome struct {
 	failure *CloseError
 }
 
-// race dials the addresses of one server, each a little after the last. The first to finish TLS makes the
-// request, and the others stop, so that a token is shown once. It gives up if none has within silence.
+// race dials the addresses of one server, each a little after the last, or as soon as that has failed. The
+// first to finish TLS makes the request, and the others stop, so that a token is shown once. It gives up if
+// none has within silence.
 func (d *dialing) race(ctx context.Context, t target, addrs []netip.AddrPort, silence time.Duration) (*admitted, *CloseError) {
 	d.enter(SendingConnectionRequest)
 	if d.cfg.Socket != nil {
@@ -162,8 +177,10 @@ func (d *dialing) race(ctx context.Context, t target, addrs []netip.AddrPort, si
 	}
 	ctx, cancel := context.WithTimeout(ctx, d.cfg.handshakeTimeout())
 	defer cancel()
-	unanswered, answered := context.WithTimeout(ctx, silence)
-	defer answered()
+	racing, endRace := context.WithCancel(ctx)
+	defer endRace()
+	patience := time.AfterFunc(silence, endRace)
+	defer patience.Stop()
 
 	var first sync.Once
 	leader := -1
@@ -171,42 +188,51 @@ func (d *dialing) race(ctx context.Context, t target, addrs []netip.AddrPort, si
 	var attempts sync.WaitGroup
 	for i, addr := range addrs {
 		own, stop := context.WithCancel(ctx)
-		detach := context.AfterFunc(unanswered, stop)
+		detach := context.AfterFunc(racing, stop)
 		attempts.Go(func() {
 			defer stop()
-			outcomes[i].won, outcomes[i].failure = d.attempt(own, t, addr, func() bool {
+			won, failure := d.attempt(own, t, addr, func() bool {
 				first.Do(func() {
 					if detach() {
 						leader = i
-						answered()
+						endRace()
 						d.enter(SendingChallengeResponse)
 					}
 				})
 				return leader == i
 			})
+			if outcomes[i] = (outcome{won, failure}); failure != nil && failure.State == ConnectionDenied {
+				patience.Reset(secondOpinion + time.Duration(len(addrs)-1-i)*raceDelay)
+			}
 		})
-		if i < len(addrs)-1 && !sleep(own, raceDelay) && unanswered.Err() != nil {
+		if sleep(own, raceDelay); racing.Err() != nil {
 			break
 		}
 	}
 	attempts.Wait()
-	return d.judge(ctx, outcomes, leader)
+	if leader >= 0 {
+		outcomes = outcomes[leader : leader+1]
+	}
+	return judge(ctx, outcomes)
 }
 
-// judge returns the leader's outcome, or else the most telling failure.
-func (d *dialing) judge(ctx context.Context, outcomes []outcome, leader int) (*admitted, *CloseError) {
-	best := outcomes[max(leader, 0)]
+// judge returns the connection among the outcomes, or else the most telling failure.
+func judge(ctx context.Context, outcomes []outcome) (*admitted, *CloseError) {
+	var best *CloseError
 	for _, o := range outcomes {
-		if leader < 0 && o.failure != nil && (best.failure.Cause == ErrBroken || o.failure.State == ConnectionDenied) {
-			best = o
+		if o.won != nil {
+			return o.won, nil
 		}
+		best = moreTelling(best, o.failure)
 	}
-	if best.failure != nil && best.failure.Timeout() {
-		if best.failure.err = context.DeadlineExceeded; errors.Is(ctx.Err(), context.Canceled) {
-			best.failure = &CloseError{State: Disconnected, Cause: ErrAborted, Reason: "the dial was cancelled", err: ctx.Err()}
-		}
+	if !best.Timeout() {
+		return nil, best
 	}
-	return best.won, best.failure
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return nil, &CloseError{State: Disconnected, Cause: ErrAborted, Reason: "the dial was cancelled", err: ctx.Err()}
+	}
+	best.err = context.DeadlineExceeded
+	return nil, best
 }
 
 // attempt dials one address, from a socket of its IP version.

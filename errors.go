@@ -63,7 +63,7 @@ const (
 	ErrWrongProtocolID                   // see Config.ProtocolID
 	ErrLanesDiffer                       // see Config.Lanes
 	ErrWrongVersion                      // the ends speak different versions of the protocol
-	ErrRefused                           // by Config.Admit
+	ErrRefused                           // by Config.Admit, the listener's TLS config, or its closing
 
 	ErrUntrusted // the other end failed a check of its identity
 	ErrAborted   // it was closed without waiting for reliable data, or gave up waiting

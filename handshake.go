@@ -12,7 +12,7 @@ import (
 	"github.com/lanes/lanes/token"
 )
 
-// This file is the three messages of admission, which follow TLS. docs/chunks.md describes them.
+// This file is the three messages of admission, which follow TLS. docs/security.md describes them.
 
 // protocolVersion is the version of these messages and of the chunks. It is the first byte of each message.
 const protocolVersion = 1

@@ -17,8 +17,8 @@ import (
 	"github.com/lanes/lanes/internal/socket"
 )
 
-// maxBacklog bounds the connections that are admitted and wait for Accept.
-const maxBacklog = 4096
+// backlogSize bounds the connections that are admitted and wait for Accept.
+const backlogSize = 4096
 
 // Listener accepts connections. It is a [net.Listener], and safe for concurrent use.
 type Listener struct {
@@ -32,9 +32,10 @@ type Listener struct {
 	budget   budget
 	host     host
 
-	mu       monitor.Monitor
+	mu       monitor.Monitor // may be taken under a Conn's lock, and never the other way round
 	closed   bool
 	backlog  ring.Ring[*Conn]
+	room     int // the places in the backlog that are neither taken nor promised
 	conns    map[*Conn]seat
 	slots    rangeset.Set // the client indexes in use
 	tokens   tokenBook
@@ -80,7 +81,7 @@ func newListener(url string, cfg *Config, lanes []LaneConfig) (*Listener, error)
 	}
 	l := &Listener{
 		cfg: cfg, log: &logger{to: cfg.Logger}, id: newEndpointID(), budget: budget{limit: cfg.MemoryBudget},
-		conns: make(map[*Conn]seat), refused: make(map[Cause]uint64),
+		room: backlogSize, conns: make(map[*Conn]seat), refused: make(map[Cause]uint64),
 	}
 	if err := l.open(t); err != nil {
 		return nil, fmt.Errorf("lanes: %w", err)
@@ -136,22 +137,25 @@ func (l *Listener) start(h host) error {
 func (l *Listener) receive(*visitor) (*Conn, func(*Conn), *refusal) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.backlog.Len() >= maxBacklog {
+	if l.room == 0 {
 		return nil, nil, &refusal{ErrServerFull, "too many connections wait to be accepted"}
 	}
+	l.room--
 	return nil, l.enqueue, nil
 }
 
 func (l *Listener) enqueue(c *Conn) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch {
-	case c == nil:
-	case l.closed:
-		c.dismiss(backend.Aborted, listenerClosed)
-	default:
+	closed := l.closed
+	if c == nil {
+		l.room++
+	} else if !closed {
 		l.backlog.Push(c)
 		l.mu.Signal(monitor.All)
+	}
+	l.mu.Unlock()
+	if c != nil && closed {
+		c.dismiss(backend.Aborted, listenerClosed)
 	}
 }
 
@@ -177,6 +181,7 @@ func (l *Listener) AcceptConn(ctx context.Context) (*Conn, error) {
 		case l.closed:
 			return nil, net.ErrClosed
 		case l.backlog.Len() > 0:
+			l.room++
 			return l.backlog.Pop(), nil
 		case ctx.Err() != nil:
 			return nil, ctx.Err()

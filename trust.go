@@ -1,6 +1,7 @@
 package lanes
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -92,9 +93,6 @@ func listenerTLS(user *tls.Config) (*tls.Config, *pin, error) {
 		}
 		c.Certificates = []tls.Certificate{cert}
 	}
-	if len(c.Certificates[0].Certificate) == 0 {
-		return nil, nil, errors.New("Config.TLS has an empty certificate")
-	}
 	leaf, err := x509.ParseCertificate(c.Certificates[0].Certificate[0])
 	if err != nil {
 		return nil, nil, fmt.Errorf("Config.TLS: %w", err)
@@ -114,7 +112,7 @@ type trust struct {
 // trustFor returns what is required of the listener that t names, at addr.
 func trustFor(cfg *Config, t target, addr netip.Addr) trust {
 	host, _, _ := strings.Cut(t.host, "%")
-	tr := trust{pin: t.pin, tls: cfg.TLS, host: host}
+	tr := trust{pin: t.pin, tls: cfg.TLS, host: cmp.Or(host, addr.String())}
 	if c := cfg.TLS; t.pin != nil || cfg.Token != nil || cfg.SharedKey != nil {
 		tr.chain = verifies(c)
 	} else {
@@ -142,15 +140,26 @@ func (t trust) config() *tls.Config {
 		if err := t.checkPin(state); err != nil || also == nil {
 			return err
 		}
-		return also(state)
+		return distrusted(also(state))
+	}
+	if verify := c.VerifyPeerCertificate; verify != nil {
+		c.VerifyPeerCertificate = func(raw [][]byte, chains [][]*x509.Certificate) error {
+			return distrusted(verify(raw, chains))
+		}
 	}
 	return c
 }
 
-type pinError struct{ want, got string }
+// A distrust is the error of a pin, or of one of the user's checks.
+type distrust struct{ error }
 
-func (e *pinError) Error() string {
-	return fmt.Sprintf("the peer's pin is %s, not %s", e.got, e.want)
+func (d distrust) Unwrap() error { return d.error }
+
+func distrusted(err error) error {
+	if err == nil {
+		return nil
+	}
+	return distrust{err}
 }
 
 func (t trust) checkPin(state tls.ConnectionState) error {
@@ -158,10 +167,10 @@ func (t trust) checkPin(state tls.ConnectionState) error {
 	case t.pin == nil:
 		return nil
 	case len(state.PeerCertificates) == 0:
-		return &pinError{t.pin.String(), "missing"}
+		return distrust{errors.New("the peer has no certificate to match the pin")}
 	}
 	if got := pinOf(state.PeerCertificates[0]); got != *t.pin {
-		return &pinError{t.pin.String(), got.String()}
+		return distrust{fmt.Errorf("the peer's pin is %v, not %v; if it has a new identity, use its new URL", got, t.pin)}
 	}
 	return nil
 }

@@ -65,10 +65,13 @@ type Conn struct {
 	openers   []cipher.AEAD // by key, from 1
 	sweeper   *time.Timer
 	sweeping  bool
+	keyWait   *time.Timer // runs while a reader waits for a message whose key is not set
 
 	closed   bool        // by this end's user
 	ended    *CloseError // nothing more is sent or received
 	released bool        // the link is closed
+	// onEnd is called as the connection ends, with the lock held.
+	onEnd func(*Conn)
 	// release frees what the connection holds of a listener or an endpoint.
 	release func(*Conn)
 }

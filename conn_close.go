@@ -137,7 +137,7 @@ func (c *Conn) drainDeadline(start mono.Time) mono.Time {
 	case unsent && c.link == nil:
 		return start.Add(linger)
 	case unsent || c.receipts.reliable > 0:
-		return max(start, c.attached).Add(min(linger, unreliableGrace+turnover*c.path.RTT))
+		return max(start, c.attached).Add(min(linger, unreliableGrace+4*c.path.RTT))
 	}
 	return 0
 }
@@ -184,7 +184,10 @@ func (c *Conn) end(why *CloseError) bool {
 		r.discardHeld()
 		c.senders[i].discard()
 	}
-	c.ended = why
+	if c.ended = why; c.onEnd != nil {
+		c.onEnd(c)
+	}
+	c.stopKeyWait()
 	c.receipts.close()
 	if c.sweeper != nil {
 		c.sweeper.Stop()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"math/bits"
+	"strings"
 
 	"github.com/lanes/lanes/internal/backend"
 	"github.com/lanes/lanes/internal/monitor"
@@ -221,7 +222,7 @@ func (r *receiver) deliverWrapped(m Message, fit fit, buf []byte) (Message, erro
 	message, err := w.unwrap(limit)
 	defer pool.Put(w.buf)
 	if err != nil {
-		return Message{}, c.reject(err)
+		return Message{}, c.reject(err, strings.TrimPrefix(err.Error(), "lanes: "))
 	}
 	m.Data = fit.buffer(buf, len(message))
 	n := copy(m.Data, message)
@@ -238,11 +239,8 @@ func (r *receiver) deliverWrapped(m Message, fit fit, buf []byte) (Message, erro
 
 // reject ends the connection over a message that cannot be unwrapped. What follows it is not delivered,
 // since that would leave a gap.
-func (c *Conn) reject(cause error) error {
-	err := &CloseError{State: Disconnected, Cause: ErrProtocol, Reason: errBadCompression.Error(), err: cause}
-	if errors.Is(cause, ErrWrongKey) {
-		err.Reason = "the two ends set different encryption keys"
-	}
+func (c *Conn) reject(cause error, reason string) error {
+	err := &CloseError{State: Disconnected, Cause: ErrProtocol, Reason: reason, err: cause}
 	c.terminate(err, backend.Goodbye{Cause: backend.Violation, Reason: err.Reason})
 	c.mu.Lock()
 	defer c.unlock()

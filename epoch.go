@@ -83,8 +83,11 @@ func (c *Conn) passable(lanes uint64) uint64 {
 	ready := lanes & c.readable
 	for rest := ready; rest != 0; rest &= rest - 1 {
 		r := &c.receivers[bits.TrailingZeros64(rest)]
-		if a := r.inbox.head; a.epoch > floor || int(a.key) > len(c.openers) {
+		if a := r.inbox.head; a.epoch > floor {
 			ready &^= r.bit()
+		} else if int(a.key) > len(c.openers) {
+			ready &^= r.bit()
+			c.startKeyWait()
 		}
 	}
 	return ready

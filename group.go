@@ -31,6 +31,8 @@ type Group struct {
 	in        fanIn[struct{}]
 	listening sync.Once
 
+	casting sync.RWMutex // shared by broadcasts
+
 	mu      sync.Mutex
 	members map[*Conn]*source[struct{}] // nil until the group is read
 	list    []*Conn                     // made on demand, and never changed
@@ -80,8 +82,10 @@ func (g *Group) Add(c *Conn) {
 func (g *Group) listenTo(c *Conn) { g.members[c] = g.in.add(c, c.allLanes, struct{}{}, true) }
 
 // Remove takes c out of the group, and leaves it open with its unread messages.
-// A member whose connection ends is removed by itself.
+// No broadcast reaches it once Remove has returned. A member whose connection ends is removed by itself.
 func (g *Group) Remove(c *Conn) {
+	g.casting.Lock()
+	defer g.casting.Unlock()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if s := g.members[c]; s != nil {
@@ -169,6 +173,8 @@ func (g *Group) BroadcastExcept(except *Conn, lane int, p []byte, opts ...SendOp
 	// The members share one copy, and one reading of the clock.
 	shared := outgoing{data: p, shared: true, now: mono.Now()}
 	shared.framed = appendBytes(make([]byte, 0, framedLen(len(p))), p)
+	g.casting.RLock()
+	defer g.casting.RUnlock()
 	for _, c := range g.snapshot() {
 		if c == except {
 			continue

@@ -173,6 +173,8 @@ func (r *receiver) claim(id, cost uint64) error {
 		return errOverdrawn
 	case len(r.done) > maxGaps:
 		return errManyGaps
+	case r.inbox.empty() && r.window.nearlyFull(id+cost-min(r.credited, id)):
+		r.window.pressed = true
 	}
 	return nil
 }
@@ -387,11 +389,10 @@ func (r *receiver) nextDue() (*ring.Ring[*arrival], int) {
 func (r *receiver) consume(cost uint64) {
 	r.consumed += cost
 	freed := r.consumed - r.credited
-	if freed < uint64(r.window.size/4) {
+	if freed < uint64(r.window.size/4) || r.conn.closed {
 		return
 	}
-	// Here a window must also cover the round trips that repairs and the credit itself take.
-	r.window.advance(mono.Now(), int(min(freed, largestMessage)), 2*turnover*r.conn.path.RTT, r.conn.memory)
+	r.window.advance(mono.Now(), int(min(freed, largestMessage)), 4*r.conn.path.RTT, r.conn.memory)
 	r.credited = r.consumed
 	if limit := r.consumed + uint64(r.window.size); limit > r.limit {
 		r.limit = limit

@@ -16,8 +16,6 @@ const (
 	// After maxStarved superseded parcels in a row, a long one is repaired in spite of newer ones.
 	// Otherwise a lossy path would let none of a lane's long messages through.
 	maxStarved = 2
-	// turnover is how many round trips a window should last.
-	turnover = 4
 )
 
 // due reports whether a complete parcel may be delivered now.
@@ -176,14 +174,14 @@ func (s *sender) confirm(now mono.Time, p *parcel) {
 		s.fresh++
 	}
 	s.unconfirmed -= int(p.cost())
-	s.window.advance(now, int(p.cost()), turnover*s.conn.path.RTT, s.conn.memory)
+	s.window.advance(now, int(p.cost()), 2*s.conn.path.RTT, s.conn.memory)
 	for s.reliable.Len() > 0 && s.reliable.At(0).confirmed {
 		s.reliable.Pop().free()
 		s.first++
 	}
 	s.conn.owed--
 	// Waking a writer for each confirmation would have it write one message at a time.
-	if s.unconfirmed <= s.window.size-s.window.size/4 {
+	if !s.window.nearlyFull(uint64(s.unconfirmed)) {
 		s.conn.events.Write |= s.bit()
 	}
 }

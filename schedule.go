@@ -67,6 +67,7 @@ func (c *Conn) pullLanes(pk *packer) (more bool) {
 		s := &c.senders[i]
 		if !s.pending() {
 			c.sendable &^= s.bit()
+			s.window.pressed = s.window.pressed || s.end <= s.limit && s.window.nearlyFull(uint64(s.unconfirmed))
 			continue
 		}
 		limit := backend.MaxChunk

@@ -181,7 +181,7 @@ func (c *Conn) sweepFragments() {
 	c.mu.Lock()
 	defer c.unlock()
 	c.sweeping = false
-	before := mono.Now().Add(-fragmentLife - turnover*c.path.RTT)
+	before := mono.Now().Add(-fragmentLife - 4*c.path.RTT)
 	for i := range c.receivers {
 		r := &c.receivers[i]
 		if r.expire(before); r.unreliable.Len() > 0 {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/klauspost/compress/s2"
 
@@ -37,9 +38,10 @@ func (c *Conn) SetCompression(threshold int) error {
 }
 
 // SetEncryption adds a layer of AES-256-GCM, inside the transport's own, to each message sent from now on.
-// Both ends call it, with the same keys in the same order; a message waits to be read until this end has set
-// its key. key is a secret of at least 16 random bytes. If the keys differ, the read fails with
-// [ErrWrongKey] and the connection ends. It starts a new epoch; see [Conn.NextPhase].
+// Both ends call it, with the same keys in the same order; a message that is due to be read waits up to
+// [Config.Timeout] for this end to set its key. key is a secret of at least 16 random bytes. If the keys
+// differ, or the wait runs out, the read fails with [ErrWrongKey] and the connection ends. It starts a new
+// epoch; see [Conn.NextPhase].
 func (c *Conn) SetEncryption(key []byte) error {
 	if len(key) < minSharedKey {
 		return fmt.Errorf("lanes: the encryption key has %s: it needs at least %d random ones", describeSize(key), minSharedKey)
@@ -57,8 +59,24 @@ func (c *Conn) SetEncryption(key []byte) error {
 		t.sealer, t.key, t.counter = sealer, generation, new(atomic.Uint64)
 		c.stage.key, c.openers = generation, append(c.openers, opener)
 		c.events.Read = c.allLanes
+		c.stopKeyWait()
 		return nil
 	})
+}
+
+func (c *Conn) startKeyWait() {
+	if c.keyWait == nil && c.ended == nil {
+		c.keyWait = time.AfterFunc(c.cfg.handshakeTimeout(), func() {
+			_ = c.reject(ErrWrongKey, "one end set an encryption key, and the other did not") // readers get it
+		})
+	}
+}
+
+func (c *Conn) stopKeyWait() {
+	if c.keyWait != nil {
+		c.keyWait.Stop()
+		c.keyWait = nil
+	}
 }
 
 // deriveAEAD gives each connection, generation and direction a key of its own, so that a counter is a safe nonce.

@@ -18,12 +18,17 @@ const (
 	unreliableQueue = MaxUnreliableMessageSize + 64<<10
 )
 
-// A window is how many reliable bytes a lane may hold at one end. It grows while the bytes pass through
-// it in a few round trips, which shows that it, and not the path or the reader, sets the pace.
+// A window is how many reliable bytes a lane may hold at one end. It grows while it, and not the path or
+// the reader, sets the pace.
 type window struct {
 	size, moved int
 	since       mono.Time
+	// pressed says that it was nearly full of bytes that wait for the path: in flight, or behind a gap.
+	pressed bool
 }
+
+// nearlyFull reports whether n bytes leave less than a quarter of the window.
+func (w *window) nearlyFull(n uint64) bool { return n > uint64(w.size-w.size/4) }
 
 // advance counts n bytes that have left the window. One that turns over within fast is too small.
 func (w *window) advance(now mono.Time, n int, fast time.Duration, memory *account) {
@@ -31,16 +36,16 @@ func (w *window) advance(now mono.Time, n int, fast time.Duration, memory *accou
 		*w = window{size: tightWindow, since: now}
 		return
 	}
-	if w.moved += min(n, backend.MaxWindow); w.moved < w.size {
+	if w.moved += min(n, backend.MaxWindow); w.moved < w.size/4 || w.moved < w.size && !w.pressed {
 		return
 	}
 	switch took := now.Sub(w.since); {
-	case took < fast || w.size < initialWindow:
+	case w.pressed || took < fast || w.size < initialWindow:
 		w.size = min(2*w.size, backend.MaxWindow)
-	case took > 8*fast:
+	case took > 16*fast:
 		w.size = max(w.size/2, initialWindow)
 	}
-	w.moved, w.since = 0, now
+	w.moved, w.since, w.pressed = 0, now, false
 }
 
 // A budget bounds the memory of a listener's connections. Past half of it their windows shrink. Past all

@@ -149,7 +149,16 @@ func (l *Listener) welcome(a backend.Applicant, v *visitor) *refusal {
 	return nil
 }
 
-func (l *Listener) newConn() *Conn { return newConn(l.cfg, l.log, l.cfg.Lanes, &l.budget) }
+// newConn returns a connection that gives up its slot as it ends, before its user can know that it has.
+func (l *Listener) newConn() *Conn {
+	c := newConn(l.cfg, l.log, l.cfg.Lanes, &l.budget)
+	c.onEnd = func(c *Conn) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.vacate(c)
+	}
+	return c
+}
 
 // attach starts a connection that has a seat. If it has ended meanwhile, the link is closed instead.
 func (l *Listener) attach(c *Conn, link backend.Link, t terms, dialer bool) {

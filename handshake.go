@@ -142,7 +142,7 @@ type refusal struct {
 }
 
 func (f *refusal) encode() []byte {
-	return appendBytes([]byte{protocolVersion, byte(f.cause)}, []byte(cutReason(f.reason)))
+	return appendBytes(appendUvarints([]byte{protocolVersion}, uint64(f.cause)), []byte(cutReason(f.reason)))
 }
 
 func (f *refusal) closeError() *CloseError {

@@ -147,18 +147,6 @@ func (f *configFlags) config() (cfg lanes.Config, err error) {
 	return cfg, nil
 }
 
-// dial connects to url with the flags' settings, which adjust may change first.
-func (f *configFlags) dial(url string, adjust func(*lanes.Config)) (*lanes.Conn, error) {
-	cfg, err := f.config()
-	if err != nil {
-		return nil, err
-	}
-	if adjust != nil {
-		adjust(&cfg)
-	}
-	return lanes.Dial(f.cmd.Context(), url, &cfg)
-}
-
 // appender returns the setter of a flag that may be repeated.
 func appender[T any](list *[]T, parse func(string) (T, error)) func(string) error {
 	return func(text string) error {

@@ -47,16 +47,24 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "lanes",
-		Short:         "Reliable and unreliable lanes on one encrypted connection, over udp:// or quic://",
+		Use:   "lanes",
+		Short: "Reliable and unreliable lanes on one encrypted connection, over udp:// or quic://",
+		Example: `  lanes listen udp://127.0.0.1:4000 > copy.tar
+  lanes dial udp://127.0.0.1:4000 < backup.tar
+  lanes help tunnel`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		newListenCommand(),
+		newDialCommand(),
 		newTunnelCommand(),
+		newPingCommand(),
+		newNetsimCommand(),
 		newBenchCommand(),
 		newKeygenCommand(),
+		newTokenCommand(),
 	)
 	return root
 }

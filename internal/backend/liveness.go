@@ -21,10 +21,11 @@ type Liveness struct {
 // A Pulse times a link's keep-alives and its timeout. The peer answers each keep-alive at once.
 type Pulse struct {
 	Liveness
-	heard    mono.Time
-	sent     mono.Time // the last keep-alive or payload
-	asked    mono.Time // the last keep-alive, while it is unanswered
-	interval time.Duration
+	heard       mono.Time
+	sent        mono.Time // the last keep-alive or payload
+	asked       mono.Time // the last keep-alive, while it is unanswered
+	silentSince mono.Time // the first of those that are unanswered
+	interval    time.Duration
 }
 
 // NewPulse returns the pulse of a link that has just heard from its peer.
@@ -41,7 +42,7 @@ func (p *Pulse) SentPayload(now mono.Time) { p.sent, p.interval = now, eagerKeep
 // SentKeepAlive notes a keep-alive. Each that follows an answered one doubles the wait for the next.
 func (p *Pulse) SentKeepAlive(now mono.Time) {
 	if p.asked == 0 {
-		p.interval = min(2*p.interval, laziestKeepAlive)
+		p.interval, p.silentSince = min(2*p.interval, laziestKeepAlive), now
 	}
 	p.sent, p.asked = now, now
 }
@@ -53,7 +54,9 @@ func (p *Pulse) KeepAliveAt(rtt time.Duration) mono.Time {
 	}
 	wait := p.interval
 	if p.asked != 0 {
-		wait = max(eagerKeepAlive, rtt+rtt/4)
+		// Retries thin out as the silence grows. At a fixed rate, those of a crowd would keep an
+		// overloaded peer from ever catching up.
+		wait = max(eagerKeepAlive, rtt+rtt/4, min(p.sent.Sub(p.silentSince)/3, laziestKeepAlive))
 	}
 	if p.Timeout > 0 {
 		wait = min(wait, p.Timeout/4)

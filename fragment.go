@@ -65,7 +65,7 @@ func (pk *packer) cut(lane *laneInfo, p *parcel, from, to, limit int) *backend.C
 	start := len(pk.buf)
 	pk.buf = appendBytes(append(pk.buf, head...), p.data[from:to])
 	pk.chunks = append(pk.chunks, backend.Chunk{
-		Size: uint32(len(pk.buf) - start), Lane: lane.index, Class: lane.class(p.reliable),
+		Size: uint32(len(pk.buf) - start), Lane: lane.index, Class: lane.class(p),
 		Parcel: p.serial, Offset: uint32(from), Length: uint32(to - from),
 	})
 	return &pk.chunks[len(pk.chunks)-1]

@@ -17,13 +17,13 @@ type laneInfo struct {
 
 func (l *laneInfo) bit() uint64 { return 1 << (l.index % MaxLanes) }
 
-func (l *laneInfo) class(reliable bool) backend.Class {
+func (l *laneInfo) class(p *parcel) backend.Class {
 	switch {
-	case !reliable:
+	case !p.reliable:
 		return backend.Unreliable
 	case l.Kind == ReliableOrdered:
 		return backend.Ordered
-	case l.Kind.sequenced():
+	case l.Kind.sequenced() || p.expires != mono.Never:
 		return backend.Sequenced
 	default:
 		return backend.Unordered

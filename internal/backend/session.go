@@ -71,7 +71,7 @@ const (
 	Ordered
 	// Unordered chunks are reliable, and wait for no other chunk.
 	Unordered
-	// Sequenced chunks are like Unordered ones, until they are superseded.
+	// Sequenced chunks are like Unordered ones, until they are superseded or expire.
 	Sequenced
 	// Unreliable chunks are sent once.
 	Unreliable

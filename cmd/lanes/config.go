@@ -29,6 +29,9 @@ type secret struct {
 
 var (
 	sharedKeySecret = secret{"key-file", "LANES_KEY", "lanes keygen", func(key []byte) error {
+		if _, err := token.Parse(key); err == nil {
+			return errors.New("it is a token, which goes with --token-file, and not a key")
+		}
 		if len(key) < minSharedKey {
 			return fmt.Errorf("it has %d bytes, and a key needs at least %d", len(key), minSharedKey)
 		}

@@ -5,6 +5,7 @@
 package keyfile
 
 import (
+	"bytes"
 	"crypto/tls"
 	"encoding/base64"
 	"errors"
@@ -61,7 +62,11 @@ func Identity(path string) (tls.Certificate, error) {
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	cert, err := tls.X509KeyPair(text, text)
+	var trimmed []byte // PEM allows no white space before a boundary
+	for line := range bytes.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
+		trimmed = append(append(trimmed, bytes.TrimSpace(line)...), '\n')
+	}
+	cert, err := tls.X509KeyPair(trimmed, trimmed)
 	if err != nil {
 		err = fmt.Errorf("%w; restore the file, or remove it to get a new identity with a new pin", err)
 	}

@@ -107,8 +107,7 @@ func (r route) carry(ctx context.Context, from string, join func(*lanes.Conn) er
 	conn, err := r.client.open(ctx, request{Target: r.target})
 	if err == nil {
 		r.log.Info("opened", "from", from)
-		defer conn.Close()
-		defer abortWith(ctx, conn)()
+		defer attend(ctx, conn)()
 		err = join(conn)
 	}
 	if _, failed := errors.AsType[*lanes.CloseError](err); (failed || conn == nil) && ctx.Err() == nil && !closedWith(err, codeReset) {

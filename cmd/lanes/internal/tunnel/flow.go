@@ -27,6 +27,7 @@ const (
 type flowPort struct {
 	route
 	*net.UDPConn
+	limit int
 
 	mu    sync.Mutex
 	flows map[netip.AddrPort]*flow
@@ -42,7 +43,7 @@ type flow struct {
 }
 
 func newFlowPort(r route, socket *net.UDPConn) *flowPort {
-	return &flowPort{route: r, UDPConn: socket, flows: make(map[netip.AddrPort]*flow)}
+	return &flowPort{route: r, UDPConn: socket, limit: maxFlows, flows: make(map[netip.AddrPort]*flow)}
 }
 
 func (p *flowPort) Addr() net.Addr { return p.LocalAddr() }
@@ -116,7 +117,7 @@ func (p *flowPort) forget(from netip.AddrPort) {
 }
 
 func (p *flowPort) makeRoom() {
-	if len(p.flows) < maxFlows {
+	if len(p.flows) < p.limit {
 		return
 	}
 	var idlest netip.AddrPort

@@ -58,8 +58,7 @@ func (s *Server) Serve(ctx context.Context) {
 			return
 		}
 		conns.Go(func() {
-			defer conn.Close()
-			defer abortWith(ctx, conn)()
+			defer attend(ctx, conn)()
 			s.serve(ctx, conn)
 		})
 	}

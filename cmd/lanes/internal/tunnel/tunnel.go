@@ -49,9 +49,17 @@ func configure(cfg lanes.Config) *lanes.Config {
 	return &cfg
 }
 
-// abortWith tells the peer at once when ctx ends. The function that it returns undoes that.
-func abortWith(ctx context.Context, conn *lanes.Conn) (stop func() bool) {
-	return context.AfterFunc(ctx, func() { conn.Abort(codeStopping, "the other end of the tunnel is stopping") })
+// attend aborts conn if ctx ends. The function that it returns closes conn, and waits until the peer has been told
+// either way, so that the process may exit.
+func attend(ctx context.Context, conn *lanes.Conn) (finish func()) {
+	stop := context.AfterFunc(ctx, func() { conn.Abort(codeStopping, "the other end of the tunnel is stopping") })
+	return func() {
+		if ctx.Err() == nil {
+			conn.Close()
+		}
+		<-conn.Done()
+		stop()
+	}
 }
 
 // closedWith reports whether err is a close with that code.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
+	"slices"
 	"strings"
 )
 
@@ -21,10 +23,11 @@ type Dialer struct {
 // For the networks "tcp", "tcp4" and "tcp6" it returns [Conn.Stream], and fails unless lane 0 is
 // [ReliableOrdered]. For "udp", "udp4" and "udp6" it returns the [*Conn], which is a [net.PacketConn] too.
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	protocol := strings.TrimRight(network, "46")
-	if protocol != "tcp" && protocol != "udp" || len(network) > len("tcp4") {
-		return nil, fmt.Errorf("lanes: use tcp or udp, with or without 4 or 6: %w", net.UnknownNetworkError(network))
+	networks := []string{"tcp", "tcp4", "tcp6", "udp", "udp4", "udp6"}
+	if !slices.Contains(networks, network) {
+		return nil, fmt.Errorf("lanes: %w: use one of %s", net.UnknownNetworkError(network), strings.Join(networks, ", "))
 	}
+	protocol, family := network[:3], network[3:]
 	t := target{scheme: "udp"}
 	if d.URL != "" {
 		var err error
@@ -36,7 +39,10 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 		if err := t.setAddress(address); err != nil {
 			return nil, fmt.Errorf("lanes: address %q: %w", address, err)
 		}
-		t.family = network[len(protocol):]
+		if ip, err := netip.ParseAddr(t.host); err == nil && family != "" && family != familyOf(ip) {
+			return nil, fmt.Errorf("lanes: network %q cannot reach %v: use %q", network, ip, protocol)
+		}
+		t.family = family
 	}
 	c, err := dial(ctx, t, d.Config)
 	switch {

@@ -15,6 +15,9 @@ import (
 // A fanIn takes messages from many connections in turn, without a goroutine for each.
 // Each source is in turns, in woken, or waiting in its connection's monitor.
 type fanIn[T any] struct {
+	// hurried, if set, says that a source is to be read to its end before any that is behind it.
+	hurried func(T) bool
+
 	closed   atomic.Bool
 	anyWoken atomic.Bool
 
@@ -80,14 +83,20 @@ func (f *fanIn[T]) next(how *read, buf []byte) (*source[T], Message, error) {
 		poll := read{call: call{closed: &s.withdrawn, try: true}, lanes: s.waiter.Events.Read, fit: how.fit, watcher: &s.waiter}
 		m, err := s.conn.receive(&poll, buf)
 		switch {
-		case err == nil || errors.Is(err, io.ErrShortBuffer):
-			f.turns.Push(s)
 		case errors.Is(err, ErrWouldBlock):
 			continue
+		case !gotMessage(err):
+		case f.hurried != nil && f.hurried(s.value):
+			f.turns.Insert(0, s)
+		default:
+			f.turns.Push(s)
 		}
 		return s, m, err
 	}
 }
+
+// gotMessage reports whether a read that returned err took a message.
+func gotMessage(err error) bool { return err == nil || errors.Is(err, io.ErrShortBuffer) }
 
 // await returns once a source has a turn. It unlocks f.reading while it waits.
 func (f *fanIn[T]) await(how *read) error {

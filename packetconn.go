@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net"
 	"net/netip"
@@ -14,8 +13,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/lanes/lanes/internal/socket"
 )
 
 // PacketConn is one socket that talks to many peers, as a [net.PacketConn] on lane 0. Behind it is a
@@ -35,10 +32,13 @@ type PacketConn struct {
 
 	mu           sync.Mutex
 	closed       bool
-	named        map[netip.AddrPort]*peer // where writes go; one that failed stays until that is reported
 	live         map[*Conn]*peer
-	known        map[netip.AddrPort]target // from AddPeer
-	departed     int                       // since the views were pruned
+	named        map[netip.AddrPort]*peer // where writes go
+	dials        map[netip.AddrPort]*outreach
+	gone         map[netip.AddrPort]*departure
+	known        map[netip.AddrPort]*target // from AddPeer
+	forgotten    error                      // a loss for which gone had no more room
+	departed     int                        // since the views were pruned
 	sweeper      *time.Timer
 	left, failed uint64
 }
@@ -55,11 +55,14 @@ func ListenPacket(url string, cfg *Config) (*PacketConn, error) {
 	l.tls.ClientAuth = max(l.tls.ClientAuth, tls.RequestClientCert)
 	p := &PacketConn{
 		listener: l, views: make([]PacketLane, len(l.cfg.Lanes)),
-		named: make(map[netip.AddrPort]*peer), live: make(map[*Conn]*peer), known: make(map[netip.AddrPort]target),
+		live: make(map[*Conn]*peer), named: make(map[netip.AddrPort]*peer), dials: make(map[netip.AddrPort]*outreach),
+		gone: make(map[netip.AddrPort]*departure), known: make(map[netip.AddrPort]*target),
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	for i := range p.views {
 		p.views[i].owner, p.views[i].index = p, i
+		// What a peer sent on one connection is read before what it sends on the next.
+		p.views[i].in.hurried = func(pr *peer) bool { return pr.retired.Load() }
 	}
 	if err := l.start(p); err != nil {
 		return nil, err
@@ -79,13 +82,12 @@ func (p *PacketConn) AddPeer(url string) (*net.UDPAddr, error) {
 	case t.port == 0:
 		return nil, fmt.Errorf("lanes: URL %q: a peer needs a host and a port", url)
 	}
-	if local := socket.AddrPort(p.LocalAddr()).Addr(); local.Is4() {
-		t.family = "4"
-	} else if local.Is6() && !local.IsUnspecified() {
-		t.family = "6"
-	}
+	t.family = p.family()
 	addrs, err := lookUp(p.ctx, p.listener.cfg, t)
 	if err != nil {
+		return nil, err
+	}
+	if err := p.checkName(addrs[0]); err != nil {
 		return nil, err
 	}
 	p.mu.Lock()
@@ -94,7 +96,7 @@ func (p *PacketConn) AddPeer(url string) (*net.UDPAddr, error) {
 		return nil, net.ErrClosed
 	}
 	for _, addr := range addrs {
-		p.known[addr] = t
+		p.known[addr] = &t
 		p.recheck(addr)
 	}
 	return net.UDPAddrFromAddrPort(addrs[0]), nil
@@ -122,9 +124,9 @@ func (p *PacketConn) Close() error {
 	var closing sync.WaitGroup
 	for i, pr := range peers {
 		closing.Go(func() {
-			pr.unwatch()
+			pr.watch.stop()
 			if err := pr.conn.Close(); err != nil && !errors.Is(err, net.ErrClosed) {
-				errs[i] = pr.blame(err)
+				errs[i] = blame(pr.name, err)
 			}
 		})
 	}
@@ -202,79 +204,3 @@ func (p *PacketConn) LaneByName(name string) *PacketLane {
 	}
 	return p.Lane(i)
 }
-
-// PacketLane is one lane of a [PacketConn], as a [net.PacketConn] with deadlines of its own.
-type PacketLane struct {
-	deadlines
-	owner *PacketConn
-	index int
-	err   error // why there is no such lane
-	in    fanIn[*peer]
-}
-
-// ReadFrom reads one message from any peer, as [Lane.ReadFrom] does. The address is the peer's name, a
-// [*net.UDPAddr] that must not be changed.
-func (l *PacketLane) ReadFrom(b []byte) (int, net.Addr, error) {
-	for l.err == nil {
-		s, m, err := l.in.next(&read{call: call{deadline: &l.readDeadline}, fit: fitCut}, b)
-		switch {
-		case s == nil:
-			return 0, nil, err
-		case err == nil || errors.Is(err, io.ErrShortBuffer):
-			return len(m.Data), s.value.addr, err
-		}
-	}
-	return 0, nil, l.err
-}
-
-// WriteTo sends b as one message to the peer at addr. If there is none it dials, and queues meanwhile.
-// It verifies the peer as [Dial] does, by the Config and [PacketConn.AddPeer], and fails at once if it has
-// no way to.
-//
-// On an unreliable lane it never waits, and a peer's failure is only logged. On a reliable lane it waits as
-// [Conn.Send] does. If earlier reliable messages to the peer may be lost, it sends nothing and returns a
-// [*CloseError], once; the next call dials again.
-func (l *PacketLane) WriteTo(b []byte, addr net.Addr) (int, error) { return l.write(b, addr, false) }
-
-// TryWriteTo is like [PacketLane.WriteTo], but returns [ErrWouldBlock] where that would wait.
-func (l *PacketLane) TryWriteTo(b []byte, addr net.Addr) (int, error) { return l.write(b, addr, true) }
-
-func (l *PacketLane) write(b []byte, addr net.Addr, try bool) (int, error) {
-	if l.err != nil {
-		return 0, l.err
-	}
-	p, name := l.owner, socket.AddrPort(addr)
-	pr := p.last.Load()
-	for !l.in.closed.Load() {
-		if pr == nil || pr.name != name || pr.retired.Load() {
-			var err error
-			if pr, err = p.reach(name, p.listener.cfg.Lanes[l.index].Kind.reliable()); err != nil {
-				return 0, err
-			}
-		}
-		err := pr.conn.send(call{deadline: &l.writeDeadline, try: try}, l.index, b, nil)
-		if err == nil {
-			p.watch(pr)
-			return len(b), nil
-		}
-		if _, ended := errors.AsType[*CloseError](err); !ended && !l.in.closed.Load() {
-			return 0, err
-		}
-		p.part(pr.conn)
-		pr = nil
-	}
-	return 0, net.ErrClosed
-}
-
-// Close ends the calls on this view. The PacketConn and its other lanes live on.
-func (l *PacketLane) Close() error {
-	if l.err != nil {
-		return l.err
-	}
-	l.in.close()
-	l.writeDeadline.Set(time.Unix(1, 0))
-	return nil
-}
-
-// LocalAddr returns the address that the socket is bound to.
-func (l *PacketLane) LocalAddr() net.Addr { return l.owner.LocalAddr() }

@@ -9,79 +9,144 @@ import (
 	"time"
 
 	"github.com/lanes/lanes/internal/backend"
+	"github.com/lanes/lanes/internal/mono"
+	"github.com/lanes/lanes/internal/socket"
 )
 
 // This file dials for a PacketConn: on demand, and beside a connection that has stopped answering.
+// Methods that do not take the PacketConn's lock require it.
 
-const (
-	// redialPause keeps a peer that refuses us from being dialed for every write.
-	redialPause = 250 * time.Millisecond
-	// A peer that is probed so many times, half a round trip apart, and never answers, is taken for dead.
-	probes = 8
-	// answerDelay is the most that a peer should take to confirm a packet, besides the round trip.
-	answerDelay = 30 * time.Millisecond
-)
+// redialPause keeps a peer that refuses us from being dialed for every write.
+const redialPause = 250 * time.Millisecond
+
+// An outreach is the one dial that is under way to a name.
+type outreach struct {
+	cancel    context.CancelFunc
+	done      chan struct{}
+	requested bool // the peer may have admitted us
+}
+
+// family returns the only IP version that the socket can reach, or "" if it may reach both.
+func (p *PacketConn) family() string {
+	local := socket.AddrPort(p.LocalAddr()).Addr()
+	if !local.IsValid() || local == netip.IPv6Unspecified() {
+		return ""
+	}
+	return familyOf(local)
+}
+
+func (p *PacketConn) checkName(name netip.AddrPort) error {
+	switch family := p.family(); {
+	case !name.IsValid() || name.Port() == 0:
+		return fmt.Errorf("lanes: cannot write to %v: a peer's address is an IP address and a port", name)
+	case family != "" && family != familyOf(name.Addr()):
+		return fmt.Errorf("lanes: cannot reach %v from an IPv%s socket: listen on :PORT for both versions", name, family)
+	}
+	return nil
+}
 
 // trustFor returns what is required of the peer at addr, or an error if nothing could verify it.
 func (p *PacketConn) trustFor(addr netip.AddrPort) (trust, error) {
-	t, known := p.known[addr]
-	if !known {
-		t = t.at(addr)
+	t, known := target{}.at(addr), p.known[addr]
+	if known != nil {
+		t = *known
+	} else if addr == socket.AddrPort(p.LocalAddr()) {
+		t.pin = p.listener.url.pin
 	}
 	cfg := *p.listener.cfg
 	if cfg.TLS != nil && !verifies(cfg.TLS) && !cfg.TLS.InsecureSkipVerify {
 		cfg.TLS = nil // it is only our own identity
 	}
 	tr := trustFor(&cfg, t, addr.Addr())
-	if tr.chain && cfg.TLS == nil && !known {
+	if tr.chain && cfg.TLS == nil && known == nil {
 		return tr, fmt.Errorf("lanes: %w: there is no way to verify %v: give AddPeer its URL with the pin, "+
 			"or set Config.SharedKey on both ends, or a Config.TLS whose RootCAs vouch for it", ErrUntrusted, addr)
 	}
 	return tr, nil
 }
 
-// dial returns a new peer, whose connection queues what it is given until the dial succeeds.
+// dial returns a pending peer for a name that is free, and sees to its handshake.
 func (p *PacketConn) dial(name netip.AddrPort) (*peer, error) {
-	if !name.IsValid() || name.Port() == 0 {
-		return nil, fmt.Errorf("lanes: cannot write to %v: a peer's address is an IP address and a port", name)
+	if err := p.checkName(name); err != nil {
+		return nil, err
 	}
-	trust, err := p.trustFor(reachable(name))
-	if err != nil {
+	if _, err := p.trustFor(name); err != nil {
 		return nil, err
 	}
 	if err := p.full(); err != nil {
-		return nil, fmt.Errorf("lanes: cannot dial %v: %w", name, err)
+		return nil, fmt.Errorf("lanes: cannot dial %v: %w: %w", name, ErrServerFull, err)
 	}
 	var pause time.Duration
-	if old := p.named[name]; old != nil && old.refused {
-		pause = redialPause
+	if d := p.gone[name]; d != nil && d.ended.State == ConnectionDenied {
+		pause = redialPause - mono.Now().Sub(d.at)
 	}
-	pr := p.join(name, true)
-	pr.dialed = make(chan struct{})
-	p.background.Go(func() {
-		sleep(p.ctx, pause)
-		won, failure := p.handshake(name, trust)
-		p.mu.Lock()
-		wanted := pr.claim()
-		pr.refused = wanted && failure != nil
-		p.mu.Unlock()
-		switch {
-		case wanted && failure == nil:
-			p.connect(pr, won)
-		case wanted:
-			p.warn(name, failure)
-			pr.conn.terminate(failure, backend.Goodbye{})
-			p.part(pr.conn)
-		case failure == nil:
-			won.link.Close(backend.Goodbye{})
-		}
-	})
-	return pr, nil
+	p.reachOut(name, pause)
+	return p.expect(name), nil
 }
 
-func (p *PacketConn) handshake(name netip.AddrPort, trust trust) (*admitted, *CloseError) {
+// reachOut dials a name after a pause, unless that is under way.
+func (p *PacketConn) reachOut(name netip.AddrPort, pause time.Duration) *outreach {
+	if o := p.dials[name]; o != nil {
+		return o
+	}
+	ctx, cancel := context.WithCancel(p.ctx)
+	o := &outreach{cancel: cancel, done: make(chan struct{})}
+	p.dials[name] = o
+	p.background.Go(func() {
+		defer cancel()
+		sleep(ctx, pause)
+		p.mu.Lock()
+		won, failure := p.persist(ctx, name, o)
+		pr, wanted := p.settle(name, o, won, failure)
+		p.mu.Unlock()
+		close(o.done)
+		switch {
+		case pr != nil:
+			p.connect(pr, won)
+		case won != nil:
+			won.link.Close(backend.Goodbye{})
+		case wanted:
+			p.warn(name, failure)
+		}
+	})
+	return o
+}
+
+// callOff ends the dial to a name, if there is one. A request that has left is seen through, so that the peer
+// learns that we have no use for it.
+func (p *PacketConn) callOff(name netip.AddrPort) {
+	if o := p.dials[name]; o != nil && !o.requested {
+		o.cancel()
+	}
+	delete(p.dials, name)
+}
+
+// persist shakes hands until the outcome is one that is not out of date. It unlocks the table meanwhile.
+func (p *PacketConn) persist(ctx context.Context, name netip.AddrPort, o *outreach) (won *admitted, failure *CloseError) {
+	for {
+		known, holder := p.known[name], p.named[name]
+		trust, _ := p.trustFor(name) // there was a way when the dial began, and none is ever taken away
+		o.requested = false
+		p.unlocked(func() { won, failure = p.handshake(ctx, name, o, trust) })
+		trust, _ = p.trustFor(name)
+		switch waiting := p.named[name]; {
+		case p.dials[name] != o || ctx.Err() != nil:
+			return won, failure
+		case p.known[name] != known && (won == nil || !trust.metBy(won.terms.tls.state())):
+			if won != nil {
+				p.unlocked(func() { won.link.Close(backend.Goodbye{}) })
+			}
+		case won == nil && failure.Timeout() && waiting != nil && waiting != holder: // it has not had its time
+		default:
+			return won, failure
+		}
+	}
+}
+
+// handshake requires that the table is not locked.
+func (p *PacketConn) handshake(ctx context.Context, name netip.AddrPort, o *outreach, trust trust) (*admitted, *CloseError) {
 	l := p.listener
-	ctx, cancel := context.WithTimeout(p.ctx, l.cfg.handshakeTimeout())
+	ctx, cancel := context.WithTimeout(ctx, l.cfg.handshakeTimeout())
 	defer cancel()
 	config := trust.config()
 	if config.GetClientCertificate == nil && len(l.tls.Certificates) > 0 {
@@ -90,10 +155,45 @@ func (p *PacketConn) handshake(name netip.AddrPort, trust trust) (*admitted, *Cl
 		}
 	}
 	a := applicant{cfg: l.cfg, id: l.id, listens: true}
-	return a.apply(ctx, l.endpoint, reachable(name), config, func() bool { return true })
+	return a.apply(ctx, l.endpoint, name, config, func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		o.requested = p.dials[name] == o
+		return o.requested
+	})
 }
 
-// warn logs a failed dial: as a warning if it is for the user to put right.
+// settle ends a dial. It returns the peer that gets its link, if any, and whether the dial was still wanted.
+func (p *PacketConn) settle(name netip.AddrPort, o *outreach, won *admitted, failure *CloseError) (_ *peer, wanted bool) {
+	if old := p.named[name]; won != nil && p.dials[name] == o && old != nil && !old.pending {
+		if old.oustedBy(won.terms.peer) {
+			p.replace(old) // it has failed its probes already
+		} else {
+			p.contest(old, won.terms.peer) // it may have been only cut off, or have moved
+		}
+	}
+	if p.dials[name] != o {
+		return nil, false
+	}
+	delete(p.dials, name)
+	holder := p.named[name]
+	pending := holder != nil && holder.pending
+	switch {
+	case won == nil && pending:
+		p.fail(holder, failure)
+	case won != nil && (pending || holder == nil && !p.closed && p.full() == nil):
+		return p.claim(name, identity{won.terms.peer, won.terms.tls, true}), true
+	}
+	return nil, p.ctx.Err() == nil
+}
+
+// fail gives up on a pending peer.
+func (p *PacketConn) fail(pr *peer, why *CloseError) {
+	pr.conn.terminate(why, backend.Goodbye{})
+	p.retire(pr)
+}
+
+// warn logs a failed dial: as a warning if it is for the user to put right. It needs no lock.
 func (p *PacketConn) warn(name netip.AddrPort, failure *CloseError) {
 	level, msg := slog.LevelWarn, "a dial on demand was refused or failed its check"
 	if failure.Timeout() {
@@ -102,136 +202,12 @@ func (p *PacketConn) warn(name netip.AddrPort, failure *CloseError) {
 	p.listener.log.log(level, msg, slog.String("addr", name.String()), slog.Any("error", failure))
 }
 
-// connect gives a peer the link that we dialed.
+// connect gives a peer the link that we dialed. It requires that the table is not locked.
 func (p *PacketConn) connect(pr *peer, won *admitted) {
-	p.mu.Lock()
-	pr.proof = won.terms.tls
-	p.mu.Unlock()
 	l := p.listener
 	l.mu.Lock()
 	l.register(pr.conn, seat{index: -1})
 	l.mu.Unlock()
 	l.attach(pr.conn, won.link, won.terms, true)
-}
-
-// awaitDial returns a function that waits a while for the dial that the peer is waiting for.
-func (pr *peer) awaitDial(ctx context.Context) func() {
-	dialed := pr.dialed
-	return func() {
-		ctx, cancel := context.WithTimeout(ctx, crossingWait)
-		defer cancel()
-		select {
-		case <-dialed:
-		case <-ctx.Done():
-		}
-	}
-}
-
-// watch checks, a little after a write, that the peer still answers. One that has restarted with another
-// identity cannot tell us so, and would otherwise be out of reach until the timeout.
-func (p *PacketConn) watch(pr *peer) {
-	if pr.watching.Load() || pr.watching.Swap(true) {
-		return
-	}
-	link := pr.conn.startedLink()
-	if link == nil {
-		pr.watching.Store(false)
-		return
-	}
-	stats := link.Stats()
-	pr.watchMu.Lock()
-	defer pr.watchMu.Unlock()
-	pr.heard = stats.PacketsReceived
-	if wait := stats.RTT + stats.RTT/2 + answerDelay; pr.watcher == nil {
-		pr.watcher = time.AfterFunc(wait, func() { p.check(pr, link) })
-	} else {
-		pr.watcher.Reset(wait)
-	}
-}
-
-func (pr *peer) unwatch() {
-	pr.watching.Store(true)
-	pr.watchMu.Lock()
-	defer pr.watchMu.Unlock()
-	if pr.watcher != nil {
-		pr.watcher.Stop()
-	}
-}
-
-func (p *PacketConn) check(pr *peer, link backend.Link) {
-	pr.watchMu.Lock()
-	heard := pr.heard
-	pr.watchMu.Unlock()
-	if link.Stats().PacketsReceived > heard {
-		pr.watching.Store(false)
-		return
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	trust, err := p.trustFor(reachable(pr.name))
-	if p.closed || err != nil {
-		return
-	}
-	p.background.Go(func() {
-		if !pr.conn.answers(p.ctx) {
-			p.redial(pr, trust)
-		}
-		pr.watching.Store(false)
-	})
-}
-
-// redial dials beside a connection that has stopped answering, and replaces it unless it was only cut off.
-func (p *PacketConn) redial(old *peer, trust trust) {
-	won, failure := p.handshake(old.name, trust)
-	if failure != nil {
-		p.warn(old.name, failure)
-		sleep(p.ctx, redialPause)
-		return
-	}
-	p.mu.Lock()
-	if won.terms.peer != old.conn.peerID() {
-		p.replace(old)
-	} else {
-		p.contest(old)
-	}
-	var pr *peer
-	if holder := p.named[old.name]; !p.closed && (holder == nil || holder.retired.Load()) {
-		pr = p.join(old.name, true)
-	} else if !p.closed && holder != old && holder.claim() {
-		pr = holder
-	}
-	p.mu.Unlock()
-	if pr == nil {
-		won.link.Close(backend.Goodbye{})
-		return
-	}
-	p.connect(pr, won)
-}
-
-func (c *Conn) startedLink() backend.Link {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.starting {
-		return nil
-	}
-	return c.link
-}
-
-// answers probes the peer for a few round trips, and reports whether it was heard.
-func (c *Conn) answers(ctx context.Context) bool {
-	link := c.startedLink()
-	if link == nil { // it is just being connected
-		return c.Err() == nil
-	}
-	before := link.Stats()
-	for range probes {
-		link.Probe()
-		if !sleep(ctx, (before.RTT+answerDelay)/2) || c.Err() != nil {
-			return false
-		}
-		if link.Stats().PacketsReceived > before.PacketsReceived {
-			return true
-		}
-	}
-	return false
+	p.startWatch(pr)
 }

@@ -4,9 +4,11 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -24,7 +26,7 @@ type target struct {
 }
 
 func parseURL(raw string) (target, error) {
-	t, err := splitURL(strings.TrimSpace(raw))
+	t, err := splitURL(strings.TrimSpace(strings.TrimPrefix(raw, "\uFEFF"))) // as it may come from a file
 	if err != nil {
 		return t, fmt.Errorf("lanes: URL %q: %w", raw, err)
 	}
@@ -55,26 +57,30 @@ func (t *target) setAddress(address string) error {
 		return errors.New("it takes a host, a port and options, but no user, path or fragment")
 	}
 	host, port, err := net.SplitHostPort(address)
-	if err != nil {
-		return fmt.Errorf("%w: write HOST:PORT, with an IPv6 address in brackets", err)
+	if bad, ok := errors.AsType[*net.AddrError](err); ok { // its own text has the address unquoted
+		return fmt.Errorf("%s: write HOST:PORT, with an IPv6 address in brackets", bad.Err)
 	}
 	n, err := strconv.ParseUint(port, 10, 16)
 	if err != nil {
 		return fmt.Errorf("bad port %q: use a number from 0 to 65535", port)
 	}
-	if ip, zone, _ := strings.Cut(host, "%25"); zone != "" { // RFC 6874
-		host = ip + "%" + zone
+	if ip, zone, _ := strings.Cut(host, "%"); len(zone) > len("25") { // RFC 6874 writes the % as %25
+		host = ip + "%" + strings.TrimPrefix(zone, "25")
 	}
 	t.host, t.port, t.addressed = host, uint16(n), true
+	if t.named() && strings.Trim(strings.ToLower(host), "abcdefghijklmnopqrstuvwxyz0123456789.-_") != "" {
+		return fmt.Errorf("bad host %q: use an IP address, or a name of ASCII letters, digits, dots and hyphens", host)
+	}
 	return nil
 }
 
 func (t *target) setOptions(query string) error {
 	options, err := url.ParseQuery(query)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: write options as NAME=VALUE&NAME=VALUE", err)
 	}
-	for name, values := range options {
+	for _, name := range slices.Sorted(maps.Keys(options)) {
+		values := options[name]
 		if len(values) > 1 {
 			return fmt.Errorf("option %q is given %d times: give it once", name, len(values))
 		}
@@ -102,11 +108,11 @@ func (t target) hostPort() string { return net.JoinHostPort(t.host, strconv.Itoa
 
 // String returns the URL without its lane option, which a dialer does not need.
 func (t target) String() string {
-	u := url.URL{Scheme: t.scheme, Host: t.hostPort()}
+	s := t.scheme + "://" + strings.Replace(t.hostPort(), "%", "%25", 1)
 	if t.pin != nil {
-		u.RawQuery = "pin=" + t.pin.String()
+		s += "?pin=" + t.pin.String()
 	}
-	return u.String()
+	return s
 }
 
 // at returns t with another address.
@@ -132,4 +138,12 @@ func reachable(addr netip.AddrPort) netip.AddrPort {
 		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), addr.Port())
 	}
 	return addr
+}
+
+// familyOf returns "4" or "6", as in the names of networks.
+func familyOf(ip netip.Addr) string {
+	if ip.Unmap().Is4() {
+		return "4"
+	}
+	return "6"
 }

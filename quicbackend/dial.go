@@ -18,6 +18,9 @@ const (
 	// attemptTimeout is the silence after which a dial starts afresh, before quic-go's backoff grows long.
 	attemptTimeout = 4 * time.Second
 
+	// knockInterval is the longest that a listener which has just come up waits to hear from a dialer.
+	knockInterval = 250 * time.Millisecond
+
 	// A dialer that is put off waits a random part of a pause, which doubles from the first to the last.
 	firstRedialPause = 50 * time.Millisecond
 	lastRedialPause  = 800 * time.Millisecond
@@ -30,7 +33,10 @@ func (e *endpoint) Dial(ctx context.Context, addr netip.AddrPort, d backend.Dial
 	}
 	for pause := firstRedialPause; ; pause = min(2*pause, lastRedialPause) {
 		a := attempt{Dialing: d}
-		conn, err := transport.Dial(ctx, net.UDPAddrFromAddrPort(addr), d.TLS, e.quicConfig(attemptTimeout))
+		remote := net.UDPAddrFromAddrPort(addr)
+		stopKnocking := e.knock(remote)
+		conn, err := transport.Dial(ctx, remote, d.TLS, e.quicConfig(attemptTimeout))
+		stopKnocking()
 		if err == nil {
 			a.link = newLink(e, conn)
 			if err = a.run(ctx); err == nil {
@@ -44,6 +50,8 @@ func (e *endpoint) Dial(ctx context.Context, addr netip.AddrPort, d backend.Dial
 			return nil, nil, backend.ErrVersion
 		case a.requested || !worthRedialing(err):
 			return nil, nil, err
+		case is[*quic.IdleTimeoutError](err):
+			continue // silence asks for no pause
 		}
 		select {
 		case <-time.After(pause/2 + rand.N(pause/2)):
@@ -51,6 +59,47 @@ func (e *endpoint) Dial(ctx context.Context, addr netip.AddrPort, d backend.Dial
 			return nil, nil, ctx.Err()
 		}
 	}
+}
+
+// knock repeats the first packet of a handshake with addr, which quic-go does ever more rarely, until the
+// listener has asked for a Retry. That costs the listener no state.
+func (e *endpoint) knock(addr net.Addr) (stop func()) {
+	var first echo
+	e.taps.open(addr, func(p packet) bool {
+		if lacksToken(p.data) {
+			return first.keep(p)
+		}
+		first.forget()
+		return true
+	})
+	stopped := make(chan struct{})
+	e.group.Go(func() {
+		for {
+			select {
+			case <-time.After(knockInterval):
+				first.repeat()
+			case <-stopped:
+				return
+			}
+		}
+	})
+	return func() {
+		e.taps.close(addr)
+		close(stopped)
+	}
+}
+
+// lacksToken reports whether a packet that we send is an Initial packet with no token (RFC 9000 §17.2.2).
+func lacksToken(p []byte) bool {
+	const typeBits, idsAt = 0x30, 5
+	if p[0]&(longHeaderBit|typeBits) != longHeaderBit {
+		return false
+	}
+	p = p[idsAt:]
+	for range 2 { // connection IDs
+		p = p[1+p[0]:]
+	}
+	return p[0] == 0
 }
 
 // worthRedialing reports whether err says that the listener was silent, busy or restarting, or that our

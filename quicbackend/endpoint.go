@@ -40,7 +40,7 @@ type endpoint struct {
 	gate  backend.Gate
 	group sync.WaitGroup // every goroutine of ours
 
-	packets                       uint // belongs to the socket's reader
+	streak                        streak // belongs to the socket's reader
 	garbage, badVersion, deferred atomic.Uint64
 
 	mu            sync.Mutex

@@ -57,16 +57,20 @@ func TestCrowdGetsThroughTheGate(t *testing.T) {
 	})
 }
 
-func TestDialWaitsForALateListener(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		network := netsim.New(1, wan)
-		time.AfterFunc(time.Minute, func() { listen(t, must(network.Listen(serverAddr)), refuse) })
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute+3*time.Second)
-		defer cancel()
-		link, _, err := dial(ctx, newEndpoint(t, must(network.Listen(clientAddr))), dialing())
-		check(t, err)
-		link.Close(backend.Goodbye{})
-	})
+func TestDialSoonFindsALateListener(t *testing.T) {
+	for late := time.Second; late < time.Minute; late += late / 4 {
+		synctest.Test(t, func(t *testing.T) {
+			network := netsim.New(1, wan)
+			time.AfterFunc(late, func() { listen(t, must(network.Listen(serverAddr)), refuse) })
+			ctx, cancel := context.WithTimeout(t.Context(), late+260*time.Millisecond+6*wan.Delay)
+			defer cancel()
+			link, _, err := dial(ctx, newEndpoint(t, must(network.Listen(clientAddr))), dialing())
+			if err != nil {
+				t.Fatalf("listener %v late: %v", late, err)
+			}
+			link.Close(backend.Goodbye{})
+		})
+	}
 }
 
 func TestAnswerSurvivesAnInstantClose(t *testing.T) {

@@ -88,14 +88,13 @@ func (l *link) hangUp(g backend.Goodbye) {
 		l.mu.Unlock()
 
 		taps, addr := &l.endpoint.taps, l.conn.RemoteAddr()
-		shortest := 0
-		if unspoken(g.Cause) {
-			shortest = mute
-		}
-		taps.open(addr, shortest)
+		var goodbye echo
+		taps.open(addr, func(p packet) bool { return !unspoken(g.Cause) && goodbye.keep(p) })
 		defer taps.close(addr)
 		_ = l.conn.CloseWithError(f.encode())
-		taps.repeat(addr, l.endpoint.cfg.GoodbyePackets-1)
+		for range l.endpoint.cfg.GoodbyePackets - 1 {
+			goodbye.repeat()
+		}
 	})
 }
 

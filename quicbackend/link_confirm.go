@@ -73,8 +73,9 @@ func (l *link) sendReports(now mono.Time, leaving bool) {
 	if r.urgent || leaving && r.taken.due != 0 && r.taken.due <= now.Add(confirmDelay-rideAfter) {
 		r.taken.due, r.urgent = now, false
 	}
-	if l.sendReport(now, frameConfirm, &r.taken) {
+	if l.sendReport(now, frameConfirm, &r.taken) && r.bytes > 0 {
 		r.bytes = 0
+		l.confirmed(now)
 	}
 	l.sendReport(now, frameRefuse, &r.refused)
 }

@@ -2,7 +2,10 @@ package quicbackend
 
 import (
 	"net"
+	"sync"
 	"time"
+
+	"github.com/quic-go/quic-go"
 
 	"github.com/lanes/lanes/internal/mono"
 )
@@ -13,15 +16,60 @@ const (
 	shortestProbe = 60
 )
 
-// A stall is a time in which the peer confirms nothing.
+// A stall is a time in which the peer confirms nothing, though one of the two ends has data on its way.
 //
 // In an outage quic-go's window fills, and it then sends only probes, up to a minute apart. So during a stall
-// we repeat its last packet. Once that gets through, the acknowledgement ends the backoff.
+// we nudge: we repeat the packets that, once they get through, end the backoff at either end.
 //
-// The caller of each method here holds the link's lock.
+// The caller of each of the link's methods here holds its lock.
 type stall struct {
-	nudgeAt mono.Time // Never while no confirmation is awaited
-	tapped  net.Addr  // set once the stall has begun
+	nudgeAt  mono.Time // Never while no confirmation is awaited
+	probed   bool
+	recorder *recorder // set during a stall, and while keep-alives go unanswered
+}
+
+// A recorder keeps the packets of a connection that are worth repeating.
+type recorder struct {
+	conn *quic.Conn
+	addr net.Addr
+
+	probe echo // the last packet that asks for an acknowledgement
+	// reply is the first packet since the peer's last burst, and so acknowledges it. quic-go acknowledges
+	// nothing twice, not even if the peer repeats it.
+	reply echo
+
+	mu        sync.Mutex
+	received  uint64 // quic-go's count of packets at the last write
+	repliedAt mono.Time
+}
+
+func (r *recorder) record(p packet) bool {
+	if len(p.data) >= shortestProbe && len(p.data) <= maxPacketSize {
+		r.probe.keep(p)
+	}
+	if r.isReply() {
+		// What arrived may only show that the path is back, in which case p acknowledges nothing.
+		r.reply.repeat()
+		r.reply.keep(p)
+	}
+	return true
+}
+
+func (r *recorder) isReply() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now, before := mono.Now(), r.received
+	r.received = r.conn.ConnectionStats().PacketsReceived
+	if r.received == before || now.Sub(r.repliedAt) < nudgeInterval/2 {
+		return false
+	}
+	r.repliedAt = now
+	return true
+}
+
+func (r *recorder) repeat() {
+	r.reply.repeat()
+	r.probe.repeat()
 }
 
 func (l *link) awaitConfirmation(now mono.Time) {
@@ -31,26 +79,39 @@ func (l *link) awaitConfirmation(now mono.Time) {
 	}
 }
 
-// beginStall taps the connection, and asks for the confirmation that will end the stall.
-func (l *link) beginStall() {
-	if l.stall.tapped == nil {
-		l.stall.tapped = l.conn.RemoteAddr()
-		l.endpoint.taps.open(l.stall.tapped, shortestProbe)
-		l.sendProbe()
+func (l *link) startRecording() {
+	if l.stall.recorder == nil {
+		r := &recorder{conn: l.conn, addr: l.conn.RemoteAddr(), received: l.vitals.received}
+		l.stall.recorder = r
+		l.endpoint.taps.open(r.addr, r.record)
 	}
 }
 
-func (l *link) nudge(now mono.Time) {
-	if addr := l.stall.tapped; addr != nil {
-		l.endpoint.group.Go(func() { l.endpoint.taps.repeat(addr, 1) })
+func (l *link) repeatRecorded() {
+	if r := l.stall.recorder; r != nil {
+		l.endpoint.group.Go(r.repeat) // a write may wait
 	}
-	l.beginStall()
+}
+
+// nudge first asks for the confirmation that will end the stall.
+func (l *link) nudge(now mono.Time) {
+	l.repeatRecorded()
+	l.startRecording()
+	if !l.stall.probed {
+		l.stall.probed = true
+		l.sendProbe()
+	}
 	l.stall.nudgeAt = now.Add(max(nudgeInterval, l.rtt))
 }
 
-func (l *link) endStall() {
-	if l.stall.tapped != nil {
-		l.endpoint.taps.close(l.stall.tapped)
+func (l *link) stopRecording() {
+	if r := l.stall.recorder; r != nil {
+		l.stall.recorder = nil
+		l.endpoint.taps.close(r.addr)
 	}
+}
+
+func (l *link) endStall() {
+	l.stopRecording()
 	l.stall = stall{nudgeAt: mono.Never}
 }

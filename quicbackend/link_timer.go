@@ -16,6 +16,9 @@ const (
 	// lookAfter is how soon after sending a link looks for QUIC's acknowledgement, of which nothing tells it.
 	lookAfter = 100 * time.Millisecond
 
+	// waryKeepAlives is how many keep-alives after a confirmation may yet show that it never arrived.
+	waryKeepAlives = 5
+
 	// timerSlack allows for late timers and busy goroutines at both ends.
 	timerSlack = 5 * time.Millisecond
 )
@@ -27,6 +30,7 @@ type vitals struct {
 	sent     uint64 // its count at the last keep-alive
 	spoke    bool   // payload has left since the peer was heard
 	asked    bool   // so has a keep-alive
+	wary     int    // how many more keep-alives begin a stall if they go unanswered
 }
 
 // wakeAt has tick run no later than at. The caller holds the lock, as for all of this file but tick.
@@ -97,6 +101,9 @@ func (l *link) heard(now mono.Time, packets uint64) {
 	v := &l.vitals
 	v.Heard(now)
 	v.received, v.spoke, v.asked = packets, false, false
+	if !l.stall.probed {
+		l.stopRecording()
+	}
 }
 
 // spoke notes a parcel. Only the first since the peer was heard puts off a keep-alive, because parcels may
@@ -110,15 +117,29 @@ func (l *link) spoke(now mono.Time) {
 	l.schedule(now)
 }
 
-// keepAlive sends padding, which QUIC acknowledges, unless the last is still in quic-go's queue.
+// confirmed notes a confirmation. If packets are lost only on the way to the peer, it is this end that must
+// notice and nudge, so it looks out for that.
+func (l *link) confirmed(now mono.Time) {
+	l.vitals.SentPayload(now)
+	l.vitals.wary = waryKeepAlives
+}
+
+// keepAlive sends padding, which QUIC acknowledges. If the last is still in quic-go's queue, it repeats an
+// older packet. An idle link never nudges: a crowd that did would bury a listener that had fallen behind.
 func (l *link) keepAlive(now mono.Time, packetsSent uint64) {
 	v := &l.vitals
-	if v.asked {
-		l.stall.nudgeAt = min(l.stall.nudgeAt, now.Add(nudgeInterval))
-		l.beginStall()
+	switch {
+	case !v.asked:
+		v.wary = max(v.wary-1, 0)
+	case v.wary > 0 && !l.stall.probed:
+		l.nudge(now)
+	default:
+		l.startRecording()
 	}
 	if packetsSent != v.sent {
 		l.sendControl(framePadding, blank[:keepAlivePadding])
+	} else {
+		l.repeatRecorded()
 	}
 	v.sent, v.asked = packetsSent, true
 	v.SentKeepAlive(now)

@@ -2,6 +2,7 @@ package quicbackend_test
 
 import (
 	"bytes"
+	"fmt"
 	"log"
 	"net"
 	"net/netip"
@@ -21,22 +22,36 @@ func TestTrafficResumesAfterAnOutage(t *testing.T) {
 	for name, drop := range map[string]func(netsim.Packet) bool{
 		"both ways": func(netsim.Packet) bool { return true },
 		"outward":   func(p netsim.Packet) bool { return p.From == client },
+		"returning": func(p netsim.Packet) bool { return p.From != client },
 	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				network := netsim.New(1, wan)
-				client, server := connect(t, network)
-				time.Sleep(time.Second)
-				check(t, network.SetLink(netsim.Link{Delay: wan.Delay, Drop: drop}))
-				client.send(backend.Ordered, 1000, 200)
-				time.Sleep(7 * time.Second) // quic-go's next probe is seconds away
-				_, _, before := server.fates()
-				check(t, network.SetLink(wan))
-				within(t, 500*time.Millisecond, "new data", server.holds(func() bool { return len(server.delivered) > len(before)+4 }))
-				within(t, 3*time.Second, "the rest", client.settled)
-			})
-		})
+		for outage := 300 * time.Millisecond; outage < 9*time.Second; outage += outage / 3 {
+			for _, chatty := range []bool{false, true} {
+				t.Run(fmt.Sprintf("%s/%v/chatty=%v", name, outage, chatty), func(t *testing.T) {
+					synctest.Test(t, func(t *testing.T) { testOutage(t, drop, outage, chatty) })
+				})
+			}
+		}
 	}
+}
+
+// testOutage has the dialer fill its window during an outage. A chatty listener sends a little meanwhile.
+func testOutage(t *testing.T, drop func(netsim.Packet) bool, outage time.Duration, chatty bool) {
+	network := netsim.New(1, wan)
+	client, server := connect(t, network)
+	time.Sleep(10 * time.Second) // keep-alives have slowed
+	client.send(backend.Ordered, 100, 1)
+	within(t, time.Second, "the first confirmation", client.settled)
+	check(t, network.SetLink(netsim.Link{Delay: wan.Delay, Drop: drop}))
+	client.send(backend.Ordered, 1000, 200)
+	for end := time.Now().Add(outage); time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
+		if chatty {
+			server.send(backend.Ordered, 20, 1)
+		}
+	}
+	_, _, before := server.fates()
+	check(t, network.SetLink(wan))
+	within(t, 500*time.Millisecond, "new data", server.holds(func() bool { return len(server.delivered) > len(before)+4 }))
+	within(t, 3*time.Second, "the rest", client.settled)
 }
 
 func TestDialerChangesAddress(t *testing.T) {

@@ -27,13 +27,33 @@ func (e *endpoint) sockets(yield func(net.PacketConn) bool) {
 	yield(newPlainSocket(e, e.cfg.Exclusive && !native))
 }
 
-// yieldEvery is how many packets the socket's reader passes on before it lets others run. quic-go drops
-// datagrams, even acknowledged ones, once 128 wait for a link's reader.
+// yieldEvery is how many packets in a row the socket's reader passes to one connection before it lets others
+// run. quic-go drops datagrams, even acknowledged ones, once 128 wait for a link's reader.
+//
+// Packets for many connections are no reason to yield. The reader would queue behind all their goroutines,
+// and fall ever further behind.
 const yieldEvery = 32
+
+// A streak counts the packets in a row that begin alike, after their first byte: with one connection's ID.
+type streak struct {
+	id     [connIDLen]byte
+	length uint
+}
+
+func (s *streak) extend(packet []byte) uint {
+	if len(packet) <= connIDLen {
+		return 1
+	}
+	if id := [connIDLen]byte(packet[1:]); id != s.id || packet[0]&longHeaderBit != 0 {
+		*s = streak{id: id}
+	}
+	s.length++
+	return s.length
+}
 
 // inspect sees each packet before quic-go does, on the one goroutine that reads.
 func (e *endpoint) inspect(packet []byte) {
-	if e.packets++; e.packets%yieldEvery == 0 {
+	if e.streak.extend(packet)%yieldEvery == 0 {
 		runtime.Gosched()
 	}
 	if e.ids.stray(packet) {
@@ -94,7 +114,7 @@ func (s *plainSocket) ReadFrom(p []byte) (int, net.Addr, error) {
 }
 
 func (s *plainSocket) WriteTo(p []byte, addr net.Addr) (int, error) {
-	if len(p) > 0 && s.endpoint.taps.pass(s, p, nil, addr) {
+	if len(p) > 0 && s.endpoint.taps.pass(packet{s, p, nil, addr}) {
 		s.send(p, nil, addr)
 	}
 	return len(p), nil

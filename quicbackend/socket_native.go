@@ -55,7 +55,7 @@ func (s *nativeSocket) ReadBatch(messages []ipv4.Message, _ int) (int, error) {
 func (s *nativeSocket) SetReadDeadline(t time.Time) error { return s.reader.interrupt(t) }
 
 func (s *nativeSocket) WriteMsgUDP(p, oob []byte, addr *net.UDPAddr) (n, oobn int, err error) {
-	if len(p) > 0 && s.endpoint.taps.pass(s, p, oob, addr) {
+	if len(p) > 0 && s.endpoint.taps.pass(packet{s, p, oob, addr}) {
 		s.send(p, oob, addr)
 	}
 	return len(p), len(oob), nil

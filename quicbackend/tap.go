@@ -10,78 +10,67 @@ import (
 // maxPacketSize is the most that quic-go puts in one packet.
 const maxPacketSize = 1452
 
-// A sender writes a packet past the taps.
+// A sender writes past the taps.
 type sender interface {
 	send(p, oob []byte, addr net.Addr)
 }
 
-// taps keep the last packet of chosen connections, so that it can be sent again: a goodbye, or a probe
-// that quic-go would not repeat for a long time.
+// A packet is one write of quic-go's. With offload, that may be several packets on the wire.
+type packet struct {
+	via       sender
+	data, oob []byte
+	addr      net.Addr
+}
+
+// A tap sees a connection's packets before they leave, and reports whether each may. It runs on quic-go's
+// goroutines, and must copy what it keeps.
+type tap func(packet) bool
+
+// taps let chosen connections send a packet again: a goodbye, or one that quic-go would not repeat for long.
 //
 // A connection is known by the identity of its remote address, a pointer that quic-go passes to each write.
 // Two connections to the same peer thus have a tap each.
 type taps struct {
-	count  atomic.Int32 // spares most writes the lock
-	mu     sync.Mutex
-	byAddr map[net.Addr]*tap
+	count  atomic.Int32 // spares most writes the lookup
+	byAddr sync.Map
 }
 
-type tap struct {
-	shortest    int
-	via         sender
-	packet, oob []byte
-}
-
-// mute, as a tap's shortest packet, keeps all packets from being sent.
-const mute = -1
-
-// open begins to keep the last packet to addr of at least the given length, forgetting any so far.
-func (t *taps) open(addr net.Addr, shortest int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.byAddr == nil {
-		t.byAddr = make(map[net.Addr]*tap)
+// open sets the tap of addr, in place of any other.
+func (t *taps) open(addr net.Addr, f tap) {
+	if _, replaced := t.byAddr.Swap(addr, f); !replaced {
+		t.count.Add(1)
 	}
-	t.byAddr[addr] = &tap{shortest: shortest}
-	t.count.Store(int32(len(t.byAddr)))
 }
 
 func (t *taps) close(addr net.Addr) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.byAddr, addr)
-	t.count.Store(int32(len(t.byAddr)))
+	if _, found := t.byAddr.LoadAndDelete(addr); found {
+		t.count.Add(-1)
+	}
 }
 
-// pass shows a write to the taps, and reports whether it should go ahead.
-func (t *taps) pass(via sender, p, oob []byte, addr net.Addr) bool {
+// pass shows a packet to its tap, and reports whether it may leave.
+func (t *taps) pass(p packet) bool {
 	if t.count.Load() == 0 {
 		return true
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	found := t.byAddr[addr]
-	if found == nil {
-		return true
-	}
-	if found.shortest == mute {
-		return false
-	}
-	if len(p) >= found.shortest && len(p) <= maxPacketSize {
-		t.byAddr[addr] = &tap{found.shortest, via, slices.Clone(p), slices.Clone(oob)}
-	}
+	f, found := t.byAddr.Load(p.addr)
+	return !found || f.(tap)(p)
+}
+
+// An echo holds a packet, or none, to be sent again. It is safe for concurrent use.
+type echo struct{ kept atomic.Pointer[packet] }
+
+// keep is a tap that holds on to the last packet.
+func (e *echo) keep(p packet) bool {
+	p.data, p.oob = slices.Clone(p.data), slices.Clone(p.oob)
+	e.kept.Store(&p)
 	return true
 }
 
-// repeat sends the last packet to addr again, if one was kept.
-func (t *taps) repeat(addr net.Addr, times int) {
-	t.mu.Lock()
-	last := t.byAddr[addr]
-	t.mu.Unlock()
-	if last == nil || last.via == nil {
-		return
-	}
-	for range times {
-		last.via.send(last.packet, last.oob, addr)
+func (e *echo) forget() { e.kept.Store(nil) }
+
+func (e *echo) repeat() {
+	if p := e.kept.Load(); p != nil {
+		p.via.send(p.data, p.oob, p.addr)
 	}
 }

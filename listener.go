@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/lanes/lanes/internal/backend"
 	"github.com/lanes/lanes/internal/monitor"
@@ -246,7 +247,10 @@ type ListenerStats struct {
 	Garbage uint64
 	// Memory is what its connections hold of [Config.MemoryBudget].
 	Memory int64
-	// Totals sums all connections, past and present.
+	// RTT and Jitter are means over the open connections, and Bandwidth is their sum.
+	RTT, Jitter time.Duration
+	Bandwidth   int64
+	// Totals sums all connections, past and present, and counts every packet that crossed the socket.
 	Totals
 }
 
@@ -257,9 +261,14 @@ func (l *Listener) Stats() ListenerStats {
 	conns := slices.Collect(maps.Keys(l.conns))
 	l.mu.Unlock()
 	for _, c := range conns {
-		stats.add(new(c.Stats().Totals))
+		s := c.Stats()
+		stats.add(&s.Totals)
+		stats.RTT += s.RTT / time.Duration(len(conns))
+		stats.Jitter += s.Jitter / time.Duration(len(conns))
+		stats.Bandwidth += s.Bandwidth
 	}
 	e := l.endpoint.Stats()
+	stats.Wire = wireOf(e.Wire, stats.PacketsLost)
 	stats.Garbage, stats.Deferred, stats.Memory = e.Garbage, e.Deferred, l.budget.used.Load()
 	if e.BadVersion > 0 {
 		stats.Refused[ErrWrongVersion] += e.BadVersion

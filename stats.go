@@ -1,8 +1,10 @@
 package lanes
 
 import (
+	"encoding/json"
 	"time"
 
+	"github.com/lanes/lanes/internal/backend"
 	"github.com/lanes/lanes/internal/mono"
 )
 
@@ -50,6 +52,27 @@ func (d Drops) Total() (n uint64) {
 	return n
 }
 
+// MarshalJSON writes an object with a member for each reason that has drops.
+func (d Drops) MarshalJSON() ([]byte, error) {
+	named := make(map[string]uint64)
+	for why, n := range d {
+		if n > 0 {
+			named[DropReason(why).String()] = n
+		}
+	}
+	return json.Marshal(named)
+}
+
+// UnmarshalJSON reads what MarshalJSON writes.
+func (d *Drops) UnmarshalJSON(text []byte) error {
+	var named map[string]uint64
+	err := json.Unmarshal(text, &named)
+	for why := range d {
+		d[why] = named[DropReason(why).String()]
+	}
+	return err
+}
+
 func (d *Drops) add(other Drops) {
 	for why, n := range other {
 		d[why] += n
@@ -62,6 +85,8 @@ func (d *Drops) add(other Drops) {
 type Counts struct {
 	MessagesSent, PayloadSent         uint64 // given to Send
 	MessagesReceived, PayloadReceived uint64 // read whole
+	// PayloadDropped is the part of PayloadSent that SendDrops held.
+	PayloadDropped uint64
 	// MessagesLost counts the peer's unreliable messages of which nothing arrived.
 	MessagesLost            uint64
 	SendDrops, ReceiveDrops Drops
@@ -73,11 +98,13 @@ type Counts struct {
 	Oldest time.Duration
 }
 
-func (c *Counts) add(other *Counts) {
+// Add adds other to c. Oldest becomes the older of the two.
+func (c *Counts) Add(other *Counts) {
 	c.MessagesSent += other.MessagesSent
 	c.PayloadSent += other.PayloadSent
 	c.MessagesReceived += other.MessagesReceived
 	c.PayloadReceived += other.PayloadReceived
+	c.PayloadDropped += other.PayloadDropped
 	c.MessagesLost += other.MessagesLost
 	c.SendDrops.add(other.SendDrops)
 	c.ReceiveDrops.add(other.ReceiveDrops)
@@ -89,6 +116,9 @@ func (c *Counts) add(other *Counts) {
 }
 
 // Wire counts packets, and their bytes without IP and UDP headers.
+//
+// A listener, a [PacketConn] and a connection from [Dial] each count all that crosses their socket. A
+// connection that shares a socket counts its own packets, which leaves out some of its first and last.
 type Wire struct {
 	PacketsSent, PacketsReceived, PacketsLost uint64
 	BytesSent, BytesReceived                  uint64
@@ -97,7 +127,12 @@ type Wire struct {
 // Loss returns the share of the packets sent that were lost, from 0 to 1.
 func (w Wire) Loss() float64 { return float64(w.PacketsLost) / float64(max(w.PacketsSent, 1)) }
 
-func (w *Wire) add(other *Wire) {
+func wireOf(w backend.Wire, lost uint64) Wire {
+	return Wire{w.PacketsSent, w.PacketsReceived, lost, w.BytesSent, w.BytesReceived}
+}
+
+// Add adds other to w.
+func (w *Wire) Add(other *Wire) {
 	w.PacketsSent += other.PacketsSent
 	w.PacketsReceived += other.PacketsReceived
 	w.PacketsLost += other.PacketsLost
@@ -112,12 +147,14 @@ type Totals struct {
 }
 
 // Overhead returns the bytes sent that were not the first copy of a payload: headers, acknowledgements,
-// handshakes, and resent and redundant bytes. It reads low while payload is queued or dropped unsent.
-func (t Totals) Overhead() uint64 { return t.BytesSent - min(t.PayloadSent, t.BytesSent) }
+// handshakes, and resent and redundant bytes. It reads low while payload waits in a queue.
+func (t Totals) Overhead() uint64 {
+	return t.BytesSent - min(t.PayloadSent-t.PayloadDropped, t.BytesSent)
+}
 
 func (t *Totals) add(other *Totals) {
-	t.Counts.add(&other.Counts)
-	t.Wire.add(&other.Wire)
+	t.Counts.Add(&other.Counts)
+	t.Wire.Add(&other.Wire)
 }
 
 // Stats is a snapshot of a connection.
@@ -142,13 +179,13 @@ func (c *Conn) Stats() Stats {
 	link := c.link
 	for i := range stats.Lanes {
 		stats.Lanes[i] = c.laneCounts(i, now)
-		stats.Counts.add(&stats.Lanes[i])
+		stats.Counts.Add(&stats.Lanes[i])
 	}
 	c.mu.Unlock()
 	if link != nil {
 		l := link.Stats()
 		stats.RTT, stats.MinRTT, stats.Jitter, stats.MTU, stats.Bandwidth = l.RTT, l.MinRTT, l.Jitter, l.MTU, l.Bandwidth
-		stats.Wire = Wire{l.PacketsSent, l.PacketsReceived, l.PacketsLost, l.BytesSent, l.BytesReceived}
+		stats.Wire = wireOf(l.Wire, l.PacketsLost)
 	}
 	return stats
 }
@@ -158,8 +195,9 @@ func (c *Conn) laneCounts(lane int, now mono.Time) Counts {
 	return Counts{
 		MessagesSent: s.stats.messages, PayloadSent: s.stats.bytes,
 		MessagesReceived: r.stats.messages, PayloadReceived: r.stats.bytes,
-		MessagesLost: r.tally - min(r.seen, r.tally),
-		SendDrops:    s.stats.dropped(), ReceiveDrops: r.stats.dropped(),
+		PayloadDropped: s.stats.droppedBytes,
+		MessagesLost:   r.tally - min(r.seen, r.tally),
+		SendDrops:      s.stats.dropped(), ReceiveDrops: r.stats.dropped(),
 		BytesResent: s.stats.resent, BytesRedundant: s.stats.redundant,
 		SendQueue: int64(s.unconfirmed + s.waiting), ReceiveQueue: int64(r.inbox.bytes),
 		Oldest: s.oldest(now),
@@ -170,6 +208,7 @@ func (c *Conn) laneCounts(lane int, now mono.Time) Counts {
 type counters struct {
 	messages, bytes   uint64
 	resent, redundant uint64
+	droppedBytes      uint64
 	drops             *Drops // made at the first, since most lanes have none
 }
 
@@ -186,5 +225,6 @@ func (l *laneInfo) drop(stats *counters, t Traffic) {
 		stats.drops = new(Drops)
 	}
 	stats.drops[t.Drop] += uint64(t.Messages)
+	stats.droppedBytes += uint64(t.Bytes)
 	l.traffic(t)
 }

@@ -38,10 +38,12 @@ type endpoint struct {
 	ids   connIDs
 	taps  taps
 	gate  backend.Gate
+	meter backend.Meter
 	group sync.WaitGroup // every goroutine of ours
 
 	streak                        streak // belongs to the socket's reader
 	garbage, badVersion, deferred atomic.Uint64
+	listens                       atomic.Bool
 
 	mu            sync.Mutex
 	transport     *quic.Transport // made by the first Listen or Dial
@@ -114,6 +116,7 @@ func (e *endpoint) afterFunc(ctx context.Context, f func()) (stop func() bool) {
 
 func (e *endpoint) Stats() backend.EndpointStats {
 	return backend.EndpointStats{
+		Wire:       e.meter.Read(),
 		Garbage:    e.garbage.Load(),
 		BadVersion: e.badVersion.Load(),
 		Deferred:   e.deferred.Load(),

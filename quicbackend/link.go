@@ -134,17 +134,27 @@ func (l *link) Addrs() (local, remote netip.AddrPort) {
 
 func (l *link) Stats() backend.LinkStats {
 	s := l.conn.ConnectionStats()
-	return backend.LinkStats{
-		RTT:             s.SmoothedRTT,
-		MinRTT:          s.MinRTT,
-		Jitter:          s.MeanDeviation,
-		MTU:             l.packetSize(),
-		PacketsSent:     s.PacketsSent,
-		PacketsReceived: s.PacketsReceived,
-		PacketsLost:     s.PacketsLost,
-		BytesSent:       s.BytesSent,
-		BytesReceived:   s.BytesReceived,
+	wire := l.endpoint.meter.Read()
+	if l.endpoint.listens.Load() {
+		wire = backend.Wire{
+			PacketsSent: s.PacketsSent, PacketsReceived: s.PacketsReceived,
+			BytesSent: s.BytesSent, BytesReceived: s.BytesReceived,
+		}
 	}
+	return backend.LinkStats{
+		RTT:         s.SmoothedRTT,
+		MinRTT:      s.MinRTT,
+		Jitter:      s.MeanDeviation,
+		MTU:         l.packetSize(),
+		Bandwidth:   int64(bandwidth(s)),
+		PacketsLost: s.PacketsLost,
+		Wire:        wire,
+	}
+}
+
+// bandwidth returns the bytes per second that congestion control allows.
+func bandwidth(s quic.ConnectionStats) float64 {
+	return float64(s.CongestionWindow) / max(s.SmoothedRTT, time.Microsecond).Seconds()
 }
 
 // blank is never written to. It is longer than any packet.

@@ -35,6 +35,7 @@ func (e *endpoint) Listen(l backend.Listening) error {
 	if err != nil {
 		return err
 	}
+	e.listens.Store(true)
 	ctx, cancel := context.WithCancel(context.Background())
 	e.mu.Lock()
 	defer e.mu.Unlock()

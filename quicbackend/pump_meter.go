@@ -36,8 +36,7 @@ func (m *meter) queuedDatagram(size int) {
 
 // quantum returns what the link sends in quantumTime, in whole packets.
 func (p *pump) quantum() int {
-	stats := p.link.conn.ConnectionStats()
-	rate := float64(stats.CongestionWindow) / max(stats.SmoothedRTT, time.Microsecond).Seconds()
+	rate := bandwidth(p.link.conn.ConnectionStats())
 	if limit := p.link.endpoint.cfg.MaxSendRate; limit > 0 {
 		rate = min(rate, float64(limit))
 	}

@@ -53,6 +53,7 @@ func (s *streak) extend(packet []byte) uint {
 
 // inspect sees each packet before quic-go does, on the one goroutine that reads.
 func (e *endpoint) inspect(packet []byte) {
+	e.meter.Received.Add(len(packet), 0)
 	if e.streak.extend(packet)%yieldEvery == 0 {
 		runtime.Gosched()
 	}
@@ -121,6 +122,7 @@ func (s *plainSocket) WriteTo(p []byte, addr net.Addr) (int, error) {
 }
 
 func (s *plainSocket) send(p, _ []byte, addr net.Addr) {
+	s.endpoint.meter.Sent.Add(len(p), 0)
 	s.writing <- struct{}{}
 	s.socket.Write([]socket.Datagrams{{Path: socket.Path{Remote: socket.AddrPort(addr)}, Data: p}})
 	<-s.writing

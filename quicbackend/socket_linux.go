@@ -71,20 +71,18 @@ func (r *batchReader) interrupt(time.Time) error {
 	return nil
 }
 
-// withoutOffload takes the request for segmentation out of a write's control messages, and returns its
-// segment size, or zero if there is none.
-func withoutOffload(oob []byte) (rest []byte, segment int) {
-	for len(oob) > 0 {
-		header, data, next, err := unix.ParseOneSocketControlMessage(oob)
+// findOffload returns where in a write's control messages the request for segmentation lies, and its
+// segment size. All are zero if there is none.
+func findOffload(oob []byte) (from, to, segment int) {
+	for rest := oob; len(rest) > 0; from = to {
+		header, data, next, err := unix.ParseOneSocketControlMessage(rest)
 		if err != nil {
 			break
 		}
+		rest, to = next, len(oob)-len(next)
 		if header.Level == unix.IPPROTO_UDP && header.Type == unix.UDP_SEGMENT {
-			segment = int(binary.NativeEndian.Uint16(data))
-		} else {
-			rest = append(rest, oob[:len(oob)-len(next)]...)
+			return from, to, int(binary.NativeEndian.Uint16(data))
 		}
-		oob = next
 	}
-	return rest, segment
+	return 0, 0, 0
 }

@@ -65,11 +65,14 @@ func (s *nativeSocket) WriteMsgUDP(p, oob []byte, addr *net.UDPAddr) (n, oobn in
 // only one of the two errors, and has a data race.
 func (s *nativeSocket) send(p, oob []byte, addr net.Addr) {
 	to := addr.(*net.UDPAddr)
+	start, end, segment := findOffload(oob)
+	s.endpoint.meter.Sent.Add(len(p), segment)
 	_, _, err := s.UDPConn.WriteMsgUDP(p, oob, to)
 	if !errors.Is(err, syscall.EIO) && !errors.Is(err, syscall.EINVAL) {
 		return
 	}
-	if oob, segment := withoutOffload(oob); segment > 0 {
+	if segment > 0 {
+		oob = slices.Concat(oob[:start], oob[end:])
 		for packet := range slices.Chunk(p, segment) {
 			_, _, _ = s.UDPConn.WriteMsgUDP(packet, oob, to)
 		}

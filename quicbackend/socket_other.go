@@ -38,5 +38,5 @@ func (r *batchReader) read(messages []ipv4.Message) (int, error) {
 
 func (r *batchReader) interrupt(t time.Time) error { return r.conn.SetReadDeadline(t) }
 
-// withoutOffload has nothing to do: quic-go asks for segmentation only on Linux.
-func withoutOffload(oob []byte) (rest []byte, segment int) { return oob, 0 }
+// findOffload finds nothing: quic-go asks for segmentation only on Linux.
+func findOffload([]byte) (from, to, segment int) { return 0, 0, 0 }

@@ -137,6 +137,9 @@ func (c *conn) Stats() backend.LinkStats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.stats
+	if c.endpoint.listener.Load() == nil {
+		s.Wire = c.endpoint.meter.Read()
+	}
 	s.RTT, s.MinRTT, s.Jitter = c.rtt.smoothed, c.rtt.least, c.rtt.deviation
 	s.MTU, s.Bandwidth = c.mtu.size, c.congestion.Bandwidth()
 	return s

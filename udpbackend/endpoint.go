@@ -31,6 +31,7 @@ type endpoint struct {
 	cancel  context.CancelCauseFunc
 	workers sync.WaitGroup
 
+	meter                         backend.Meter
 	garbage, badVersion, deferred atomic.Uint64
 
 	mu         sync.Mutex
@@ -46,11 +47,11 @@ func New(cfg backend.Config) backend.Endpoint {
 	e := &endpoint{
 		config:     cfg,
 		socket:     s,
-		sender:     newSender(s),
 		conns:      make(map[connID]*conn),
 		byToken:    make(map[resetToken]*conn),
 		handshakes: make(map[connID]*handshake),
 	}
+	e.sender = newSender(s, &e.meter.Sent)
 	e.ctx, e.cancel = context.WithCancelCause(context.Background())
 	e.workers.Go(func() { e.sender.serve(e.ctx.Done()) })
 	go func() { // Close waits for this one through Socket.Stop
@@ -73,7 +74,9 @@ func (e *endpoint) fail(err error) {
 }
 
 func (e *endpoint) Stats() backend.EndpointStats {
-	return backend.EndpointStats{Garbage: e.garbage.Load(), BadVersion: e.badVersion.Load(), Deferred: e.deferred.Load()}
+	return backend.EndpointStats{
+		Wire: e.meter.Read(), Garbage: e.garbage.Load(), BadVersion: e.badVersion.Load(), Deferred: e.deferred.Load(),
+	}
 }
 
 func (e *endpoint) Close() {

@@ -22,6 +22,7 @@ func (r *reader) handle(batch []socket.Datagrams) {
 	r.sender.inline.Store(true)
 	for i := range batch {
 		d := &batch[i]
+		r.meter.Received.Add(len(d.Data), d.Segment)
 		for packet := range slices.Chunk(d.Data, d.Segment) {
 			if !r.dispatch(d.Path, packet) {
 				r.garbage.Add(1)

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lanes/lanes/internal/backend"
 	"github.com/lanes/lanes/internal/mono"
 	"github.com/lanes/lanes/internal/socket"
 )
@@ -22,6 +23,7 @@ type turn struct {
 // is free, which saves waking a goroutine; all other work falls to serve.
 type sender struct {
 	socket *socket.Socket
+	sent   *backend.Flow
 	work   chan struct{} // tells serve that connections are ready
 	inline atomic.Bool   // a caller may run a round; each batch that is read allows one
 
@@ -34,11 +36,12 @@ type sender struct {
 	alarmAt mono.Time
 }
 
-func newSender(s *socket.Socket) *sender {
+func newSender(s *socket.Socket, sent *backend.Flow) *sender {
 	alarm := time.NewTimer(time.Hour)
 	alarm.Stop()
 	return &sender{
 		socket:  s,
+		sent:    sent,
 		work:    make(chan struct{}, 1),
 		baton:   make(chan struct{}, 1),
 		alarm:   alarm,
@@ -162,6 +165,9 @@ func (s *sender) send(build func(*batch)) {
 }
 
 func (s *sender) write(out *batch) {
+	for i := range out.runs {
+		s.sent.Add(len(out.runs[i].Data), out.runs[i].Segment)
+	}
 	s.socket.Write(out.runs)
 	out.free()
 }

@@ -104,22 +104,23 @@ type Link interface {
 	Close(g Goodbye)
 	// Addrs returns the two ends of the current path.
 	Addrs() (local, remote netip.AddrPort)
-	// Stats returns the link's counters, after Close too.
+	// Stats returns the link's counters, after Close too. An endpoint that does not listen serves one dial,
+	// so its link reports the whole socket's [Wire].
 	Stats() LinkStats
 }
 
 // LinkStats describes a link and its path. Bytes are UDP payload. A figure that a backend lacks is zero.
 type LinkStats struct {
-	RTT, MinRTT, Jitter          time.Duration
-	MTU                          int
-	Bandwidth                    int64 // bytes per second
-	PacketsSent, PacketsReceived uint64
-	PacketsLost                  uint64
-	BytesSent, BytesReceived     uint64
+	RTT, MinRTT, Jitter time.Duration
+	MTU                 int
+	Bandwidth           int64 // bytes per second
+	PacketsLost         uint64
+	Wire
 }
 
-// EndpointStats counts the packets that reached no link.
+// EndpointStats counts the socket's packets, and those of them that reached no link.
 type EndpointStats struct {
+	Wire
 	Garbage    uint64 // malformed, forged, or for no connection
 	BadVersion uint64 // handshakes in another version of the protocol
 	Deferred   uint64 // handshakes put off because the Gate was full

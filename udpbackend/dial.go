@@ -20,13 +20,15 @@ const (
 	knockAgainAfter = 3
 )
 
+// errRestarted ends a handshake that the listener has forgotten.
+var errRestarted = errors.New("the listener has restarted")
+
 // A dial is the dialer's side of a handshake, which drives all repeats.
 type dial struct {
 	*handshake
 	backend.Dialing
 	began     time.Time
 	rtt       time.Duration // of the knock; zero until it is answered
-	answered  bool          // the listener has begun its side
 	retries   int
 	retry     *time.Timer
 	requested *conn // set once the request is made
@@ -34,6 +36,14 @@ type dial struct {
 
 func (e *endpoint) Dial(ctx context.Context, addr netip.AddrPort, dialing backend.Dialing) (backend.Link, []byte, error) {
 	addr = netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
+	for {
+		if link, answer, err := e.dialOnce(ctx, addr, dialing); !errors.Is(err, errRestarted) {
+			return link, answer, err
+		}
+	}
+}
+
+func (e *endpoint) dialOnce(ctx context.Context, addr netip.AddrPort, dialing backend.Dialing) (backend.Link, []byte, error) {
 	h := newHandshake(e, connID(random64()), socket.Path{Remote: addr})
 	h.dialing = true
 	if err := e.beginHandshake(h); err != nil {
@@ -87,10 +97,9 @@ func (d *dial) knock() {
 
 // repeat sends the current flight, and sets the time for the next.
 func (d *dial) repeat() {
-	if d.tls == nil || !d.answered && d.retries >= knockAgainAfter {
-		d.knock()
-	}
-	if d.tls != nil && !d.sendFlight() {
+	if d.tls == nil || d.retries%(knockAgainAfter+1) == knockAgainAfter {
+		d.knock() // alone, since a short queue would drop it behind a flight, or the flight behind it
+	} else if !d.sendFlight() {
 		d.sendFrame(handshakeFrame{kind: frameStream}, 1) // asks for the rest of the listener's flight
 	}
 	d.retry.Reset(min(max(firstRetry, d.rtt*3/2)+time.Duration(d.retries)*firstRetry/2, lastRetry))
@@ -111,7 +120,6 @@ func (d *dial) take(ctx context.Context, a arrival) error {
 	if err := d.receive(a); err != nil {
 		return err
 	}
-	d.answered = d.answered || d.progress
 	if d.tlsDone && d.requested == nil {
 		return d.request()
 	}
@@ -123,15 +131,16 @@ func (d *dial) takeCookie(ctx context.Context, packet []byte) error {
 		return nil
 	}
 	id, c := readCookie(packet)
-	if c == d.cookie || d.answered && id != d.peerID {
-		return nil
+	switch {
+	case d.tls == nil:
+		d.peerID, d.cookie, d.rtt = id, c, time.Since(d.began)
+		return d.startTLS(ctx, tls.QUICClient(&tls.QUICConfig{TLSConfig: d.TLS}), nil)
+	case id == d.peerID: // the next repeat carries it; at once, forged cookies could make a flood of us
+		d.cookie = c
+	case d.retries >= knockAgainAfter: // only a dial that is stuck believes this, since anyone could say it
+		return errRestarted
 	}
-	d.peerID, d.cookie = id, c
-	if d.tls != nil { // the next repeat carries it; at once, forged cookies could make a flood of us
-		return nil
-	}
-	d.rtt = time.Since(d.began)
-	return d.startTLS(ctx, tls.QUICClient(&tls.QUICConfig{TLSConfig: d.TLS}), nil)
+	return nil
 }
 
 // request makes the connection, since data may overtake the answer, and writes the request.

@@ -6,6 +6,8 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 
 	"github.com/lanes/lanes/internal/protect"
 	"github.com/lanes/lanes/internal/socket"
@@ -67,6 +69,7 @@ type handshake struct {
 	premature []arrival
 	progress  bool // the last packet brought something new
 	unsent    bool // a stream has grown since the last flight
+	flights   int  // sent since a stream last grew
 	confirmed bool // the dialer has its answer
 }
 
@@ -136,7 +139,7 @@ func (h *handshake) write(l *level, data []byte) error {
 	if len(l.out)+len(data) > maxStream {
 		return fmt.Errorf("the certificate chain makes the handshake longer than %d bytes", maxStream)
 	}
-	l.out, h.unsent = append(l.out, data...), true
+	l.out, h.unsent, h.flights = append(l.out, data...), true, 0
 	return nil
 }
 
@@ -202,21 +205,31 @@ func (h *handshake) open(a arrival) error {
 }
 
 // sendFlight sends all that the peer may lack, and reports whether there was any.
+//
+// A short queue passes only the head of a burst, so each repeat starts at another packet. The start moves
+// by the golden ratio, which comes to every packet soon, even if only every second or third repeat passes.
 func (h *handshake) sendFlight() (sent bool) {
-	h.unsent = false
+	type piece struct {
+		level packetType
+		frame handshakeFrame
+	}
+	var flight []piece
 	for t := h.reached; t <= typeAdmission; t++ {
 		stream := h.levels[t].out
-		if len(stream) == 0 {
-			continue
+		for offset := 0; offset < len(stream); offset += pieceSize {
+			flight = append(flight, piece{t, handshakeFrame{offset: offset, data: stream[offset:min(offset+pieceSize, len(stream))]}})
 		}
-		sent = true
-		h.endpoint.sender.send(func(out *batch) {
-			for offset := 0; offset < len(stream); offset += pieceSize {
-				h.appendPacket(out, t, handshakeFrame{offset: offset, data: stream[offset:min(offset+pieceSize, len(stream))]})
-			}
-		})
 	}
-	return sent
+	_, turn := math.Modf(float64(h.flights) * math.Phi)
+	start := int(turn * float64(len(flight)))
+	h.unsent = false
+	h.flights++
+	h.endpoint.sender.send(func(out *batch) {
+		for _, p := range slices.Concat(flight[start:], flight[:start]) {
+			h.appendPacket(out, p.level, p.frame)
+		}
+	})
+	return len(flight) > 0
 }
 
 // sendFrame sends a frame in n packets, at the highest level that both ends are known to have keys for.

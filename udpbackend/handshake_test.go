@@ -62,11 +62,12 @@ func certificate(extra int) tls.Certificate {
 // request as the answer.
 type rig struct {
 	*netsim.Network
-	t         *testing.T
-	server    backend.Endpoint
-	listening backend.Listening
-	clientTLS *tls.Config
-	admits    atomic.Int32
+	t            *testing.T
+	server       backend.Endpoint
+	serverSocket *netsim.Conn
+	listening    backend.Listening
+	clientTLS    *tls.Config
+	admits       atomic.Int32
 }
 
 func newRig(t *testing.T, link netsim.Link, options ...func(*rig)) *rig {
@@ -84,13 +85,18 @@ func newRig(t *testing.T, link netsim.Link, options ...func(*rig)) *rig {
 	for _, option := range options {
 		option(r)
 	}
-	r.server = r.endpoint(serverAddr)
-	check(t, r.server.Listen(r.listening))
+	r.listen()
 	return r
 }
 
-func (r *rig) endpoint(addr string) backend.Endpoint {
-	e := udpbackend.New(backend.Config{Socket: must(r.Listen(addr)), GoodbyePackets: 1})
+func (r *rig) listen() {
+	r.serverSocket = must(r.Listen(serverAddr))
+	r.server = r.endpoint(r.serverSocket)
+	check(r.t, r.server.Listen(r.listening))
+}
+
+func (r *rig) endpoint(socket *netsim.Conn) backend.Endpoint {
+	e := udpbackend.New(backend.Config{Socket: socket, GoodbyePackets: 1})
 	r.t.Cleanup(e.Close)
 	return e
 }
@@ -115,7 +121,7 @@ func (r *rig) dial(from backend.Endpoint, timeout time.Duration) error {
 
 // dialMany dials n times at once from one socket.
 func (r *rig) dialMany(n int, timeout time.Duration) {
-	client := r.endpoint(clientAddr)
+	client := r.endpoint(must(r.Listen(clientAddr)))
 	var dials sync.WaitGroup
 	for range n {
 		dials.Go(func() {
@@ -156,12 +162,37 @@ func TestHandshake(t *testing.T) {
 	})
 }
 
+func TestHandshakeThroughShortQueues(t *testing.T) {
+	for _, rate := range []int64{50e3, 200e3, 10e6} {
+		for _, extra := range []int{0, 3000} {
+			bubble(t, fmt.Sprint(rate, " bit/s, certificate +", extra), func(t *testing.T) {
+				onePacket := netsim.Link{Delay: 15 * ms, Rate: rate, Queue: time.Microsecond}
+				newRig(t, onePacket, func(r *rig) { r.listening.TLS.Certificates[0] = certificate(extra) }).dialMany(1, 8*time.Second)
+			})
+		}
+	}
+}
+
+func TestListenerRestartsDuringHandshake(t *testing.T) {
+	for _, at := range []time.Duration{50 * ms, 100 * ms} { // after the cookie, and after the listener's flight
+		bubble(t, at.String(), func(t *testing.T) {
+			r := newRig(t, netsim.Link{Delay: 25 * ms})
+			time.AfterFunc(at, func() {
+				_ = r.serverSocket.Close()
+				r.server.Close()
+				r.listen()
+			})
+			r.dialMany(1, 1500*ms)
+		})
+	}
+}
+
 type verifyError struct{ error }
 
 func TestHandshakeErrors(t *testing.T) {
 	dial := func(t *testing.T, option func(*rig)) error {
 		r := newRig(t, netsim.Link{Delay: 25 * ms}, option)
-		return r.dial(r.endpoint(clientAddr), time.Second)
+		return r.dial(r.endpoint(must(r.Listen(clientAddr))), time.Second)
 	}
 	bubble(t, "the dialer's verification", func(t *testing.T) {
 		err := dial(t, func(r *rig) {
@@ -184,7 +215,7 @@ func TestHandshakeErrors(t *testing.T) {
 	bubble(t, "nobody listens", func(t *testing.T) {
 		r := newRig(t, netsim.Link{})
 		r.server.StopListening()
-		if err := r.dial(r.endpoint(clientAddr), time.Second); !errors.Is(err, context.DeadlineExceeded) {
+		if err := r.dial(r.endpoint(must(r.Listen(clientAddr))), time.Second); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v", err)
 		}
 	})

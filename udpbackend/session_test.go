@@ -76,7 +76,7 @@ func join(t *testing.T, dialer, listener *stub, delay time.Duration) {
 			a.Start(listener, live)
 		}
 	})
-	link, _, err := r.endpoint(clientAddr).Dial(t.Context(), server, backend.Dialing{
+	link, _, err := r.endpoint(must(r.Listen(clientAddr))).Dial(t.Context(), server, backend.Dialing{
 		TLS:     r.clientTLS,
 		Request: func(tls.ConnectionState, []byte) ([]byte, error) { return nil, nil },
 	})

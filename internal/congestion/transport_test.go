@@ -212,9 +212,8 @@ func randomLinks(seed uint64) (forth, back netsim.Link, scale float64) {
 	oneIn := func(n int) bool { return rng.IntN(n) == 0 }
 
 	rate, rtt := between(1e6, 200e6), between(5, 300)*float64(ms)
-	threePackets := func(rate int64) time.Duration { return 3 * 1500 * 8 * sec / time.Duration(rate) }
 	forth = netsim.Link{Rate: int64(rate), Delay: time.Duration(rtt / 2).Round(ms / 10), MTU: 1472}
-	forth.Queue = max(time.Duration(between(0.1, 5)*rtt), 3*ms, threePackets(forth.Rate)).Round(ms)
+	forth.Queue = max(time.Duration(between(0.1, 5)*rtt), 3*ms).Round(ms)
 	if oneIn(2) {
 		forth.Loss = float64(rng.IntN(16)) / 100
 	}
@@ -227,7 +226,6 @@ func randomLinks(seed uint64) (forth, back netsim.Link, scale float64) {
 	back, scale = forth, 1
 	if oneIn(4) {
 		back.Rate = int64(rate / between(10, 50))
-		back.Queue = max(forth.Queue, threePackets(back.Rate))
 	}
 	if oneIn(3) {
 		scale = []float64{0.5, 2}[rng.IntN(2)]

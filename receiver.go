@@ -173,8 +173,11 @@ func (r *receiver) claim(id, cost uint64) error {
 		return errOverdrawn
 	case len(r.done) > maxGaps:
 		return errManyGaps
-	case r.inbox.empty() && r.window.nearlyFull(id+cost-min(r.credited, id)):
-		r.window.pressed = true
+	}
+	// While a reader waits, all that we hold is behind a gap. More credit must be on its way long before
+	// that fills the window, since the sender may double its rate in each round trip.
+	if r.consumed > 0 && r.inbox.empty() && r.window.stretch(4*(r.claimed-cost-r.consumed), r.conn.memory) {
+		r.grant()
 	}
 	return nil
 }
@@ -394,7 +397,12 @@ func (r *receiver) consume(cost uint64) {
 	}
 	r.window.advance(mono.Now(), int(min(freed, largestMessage)), 4*r.conn.path.RTT, r.conn.memory)
 	r.credited = r.consumed
-	if limit := r.consumed + uint64(r.window.size); limit > r.limit {
+	r.grant()
+}
+
+// grant lets the peer send a window beyond what was consumed.
+func (r *receiver) grant() {
+	if limit := r.consumed + uint64(r.window.size); limit > r.limit && !r.conn.closed {
 		r.limit = limit
 		r.conn.notices.raise(noticeCredit, r.bit())
 	}

@@ -67,7 +67,9 @@ func (c *Conn) pullLanes(pk *packer) (more bool) {
 		s := &c.senders[i]
 		if !s.pending() {
 			c.sendable &^= s.bit()
-			s.window.pressed = s.window.pressed || s.end <= s.limit && s.window.nearlyFull(uint64(s.unconfirmed))
+			if s.window.stretch(2*uint64(s.unconfirmed), c.memory) { // all of that is in flight
+				c.events.Write |= s.bit()
+			}
 			continue
 		}
 		limit := backend.MaxChunk

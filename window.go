@@ -23,12 +23,20 @@ const (
 type window struct {
 	size, moved int
 	since       mono.Time
-	// pressed says that it was nearly full of bytes that wait for the path: in flight, or behind a gap.
-	pressed bool
 }
 
 // nearlyFull reports whether n bytes leave less than a quarter of the window.
 func (w *window) nearlyFull(n uint64) bool { return n > uint64(w.size-w.size/4) }
+
+// stretch doubles a window that is smaller than need, and reports whether it grew. It is for bytes that wait
+// for the path, in flight or behind a gap, and so keep the window from turning over.
+func (w *window) stretch(need uint64, memory *account) bool {
+	if need <= uint64(w.size) || w.size == backend.MaxWindow || memory.tight() {
+		return false
+	}
+	w.size = min(2*w.size, backend.MaxWindow)
+	return true
+}
 
 // advance counts n bytes that have left the window. One that turns over within fast is too small.
 func (w *window) advance(now mono.Time, n int, fast time.Duration, memory *account) {
@@ -36,16 +44,16 @@ func (w *window) advance(now mono.Time, n int, fast time.Duration, memory *accou
 		*w = window{size: tightWindow, since: now}
 		return
 	}
-	if w.moved += min(n, backend.MaxWindow); w.moved < w.size/4 || w.moved < w.size && !w.pressed {
+	if w.moved += min(n, backend.MaxWindow); w.moved < w.size {
 		return
 	}
 	switch took := now.Sub(w.since); {
-	case w.pressed || took < fast || w.size < initialWindow:
+	case took < fast || w.size < initialWindow:
 		w.size = min(2*w.size, backend.MaxWindow)
 	case took > 16*fast:
 		w.size = max(w.size/2, initialWindow)
 	}
-	w.moved, w.since, w.pressed = 0, now, false
+	w.moved, w.since = 0, now
 }
 
 // A budget bounds the memory of a listener's connections. Past half of it their windows shrink. Past all

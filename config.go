@@ -128,16 +128,16 @@ func (c *Config) handshakeTimeout() time.Duration {
 
 func (c *Config) check(t target) error {
 	errs := []error{
-		notNegative("KeepAlive", c.KeepAlive),
-		notNegative("Linger", c.Linger),
-		notNegative("MemoryBudget", c.MemoryBudget),
-		notNegative("MaxSendRate", c.MaxSendRate),
-		atMost("DisconnectPackets", c.DisconnectPackets, 100),
-		atMost("MaxClients", c.MaxClients, 1<<30),
-		atMost("MaxMessageSize", c.MaxMessageSize, largestMessage),
+		notNegative("Config.KeepAlive", c.KeepAlive),
+		notNegative("Config.Linger", c.Linger),
+		notNegative("Config.MemoryBudget", c.MemoryBudget),
+		notNegative("Config.MaxSendRate", c.MaxSendRate),
+		atMost("Config.DisconnectPackets", c.DisconnectPackets, 100),
+		atMost("Config.MaxClients", c.MaxClients, 1<<30),
+		atMost("Config.MaxMessageSize", c.MaxMessageSize, largestMessage),
 		c.checkLanes(t),
-		atLeastATick("Timeout", c.Timeout),
-		atLeastATick("KeepAlive", c.KeepAlive),
+		checkUnit("Config.Timeout", c.Timeout),
+		checkUnit("Config.KeepAlive", c.KeepAlive),
 		c.checkSecrets(),
 		c.checkTLS(),
 	}
@@ -211,22 +211,22 @@ func describeSize(secret []byte) string {
 
 func notNegative[T ~int64](field string, v T) error {
 	if v < 0 {
-		return fmt.Errorf("Config.%s is %v: it must not be negative", field, v)
+		return fmt.Errorf("%s is %v: it must not be negative", field, v)
 	}
 	return nil
 }
 
-// atLeastATick catches a number that was meant as seconds.
-func atLeastATick(field string, d time.Duration) error {
+// checkUnit catches a number that was meant as seconds.
+func checkUnit(field string, d time.Duration) error {
 	if d > 0 && d < time.Millisecond {
-		return fmt.Errorf("Config.%s is %v: it must be at least 1ms (is a unit such as time.Second missing?)", field, d)
+		return fmt.Errorf("%s is %v: it must be at least 1ms (is a unit such as time.Second missing?)", field, d)
 	}
 	return nil
 }
 
 func atMost(field string, v, limit int) error {
 	if v < 0 || v > limit {
-		return fmt.Errorf("Config.%s is %d: 0 (the default) to %d is allowed", field, v, limit)
+		return fmt.Errorf("%s is %d: 0 (the default) to %d is allowed", field, v, limit)
 	}
 	return nil
 }

@@ -206,7 +206,8 @@ func (l streamListener) Accept() (net.Conn, error) {
 }
 
 // Close stops accepting, and aborts the connections that wait for Accept. Those that were accepted live
-// on, as with TCP, and the socket is closed with the last of them.
+// on, as with TCP, and the socket is closed with the last of them. Close may wait for calls of
+// [Config.Admit], which must therefore not call it.
 func (l *Listener) Close() error {
 	l.mu.Lock()
 	if l.closed {

@@ -37,6 +37,15 @@ func (in *inbox) lastEpoch() uint32 {
 	return in.tail.epoch
 }
 
+// nextBlock returns the room for a new block. It follows what the last one holds, not the whole inbox, since
+// each change of epoch or compression leaves a block part empty.
+func (in *inbox) nextBlock() int {
+	if in.tail == nil || !in.tail.block {
+		return 0
+	}
+	return min(2*in.tail.size, maxBlock)
+}
+
 // promised reports whether the sender was told that the messages will be delivered.
 func (h *header) promised() bool { return h.reliable || h.verdict }
 
@@ -49,7 +58,7 @@ func (r *receiver) enqueue(h *header, batch []byte, long *arrival, messages int)
 		r.link(a)
 	} else {
 		if a = in.tail; a == nil || !a.takes(h) {
-			a = newBlock(h, max(h.size, min(in.bytes, maxBlock)))
+			a = newBlock(h, max(h.size, in.nextBlock()))
 			r.link(a)
 		}
 		a.pieces[0].data = append(a.pieces[0].data, batch...)

@@ -162,7 +162,7 @@ func (c *chunk) parseData(flags byte, r *reader) {
 		c.order = r.uvarint(maxPosition)
 	}
 	if flags&flagStage != 0 {
-		c.stage = stage{r.uvarint32(), r.uvarint32(), r.uvarint32()}
+		c.stage = stage{r.uvarint31(), r.uvarint31(), r.uvarint31()}
 	}
 	if flags&flagLabel == 0 {
 		c.label = ""
@@ -196,7 +196,8 @@ func (r *reader) uvarint(limit uint64) uint64 {
 	return v
 }
 
-func (r *reader) uvarint32() uint32 { return uint32(r.uvarint(math.MaxUint32)) }
+// uvarint31 reads a number that fits an int everywhere.
+func (r *reader) uvarint31() uint32 { return uint32(r.uvarint(math.MaxInt32)) }
 
 // bytes reads a length, and that many bytes.
 func (r *reader) bytes(limit uint64) []byte {

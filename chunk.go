@@ -129,8 +129,9 @@ type chunk struct {
 	isNotice bool
 	notice   // the lane is set for both
 	header
-	offset int
-	data   []byte
+	offset   int
+	data     []byte
+	messages int // in the parcel, if this is a fragment
 }
 
 // parse reads the first chunk of b, and returns what follows it. c.data points into b.
@@ -171,9 +172,12 @@ func (c *chunk) parseData(flags byte, r *reader) {
 	}
 	if flags&flagFragment == 0 {
 		c.data = r.bytes(math.MaxInt32)
-		c.size, c.offset = len(c.data), 0
+		c.size, c.offset, c.messages = len(c.data), 0, 0
 	} else {
 		c.size, c.offset = int(r.uvarint(math.MaxInt32)), int(r.uvarint(math.MaxInt32))
+		if c.messages = 1; c.size <= maxBatch {
+			c.messages = max(int(r.uvarint(maxBatch)), 1)
+		}
 		c.data = r.bytes(math.MaxInt32)
 	}
 	after := c.size - c.offset - len(c.data)

@@ -55,6 +55,9 @@ func (pk *packer) cut(lane *laneInfo, p *parcel, from, to, limit int) *backend.C
 		}
 		head[0] |= flagFragment
 		head = appendUvarints(head, uint64(p.size), uint64(from))
+		if p.size <= maxBatch { // so that the peer can count a batch that it never completes
+			head = appendUvarints(head, uint64(p.messages))
+		}
 		room -= len(head) + uvarintLen(room)
 		least := min(minFragment, p.size-from)
 		if room < least {

@@ -137,25 +137,26 @@ func (r *receiver) take(now mono.Time, c *chunk) error {
 	return nil
 }
 
-// meet checks the first chunk to come of a parcel, and returns how many messages it is known to hold.
+// meet checks the first chunk to come of a parcel, and returns how many messages it holds.
 // It returns none for a fragment of a message that is given up.
 func (r *receiver) meet(c *chunk) (messages int, err error) {
 	if limit := r.conn.sizeLimit(c.reliable); c.size > max(maxBatch, framedLen(limit+sealOverhead)) {
 		return 0, fmt.Errorf("a message of about %d bytes, past the limit of %d", c.size, limit)
 	}
 	r.conn.epochs.see(c.stage)
-	if c.reliable {
-		return 1, r.claim(c.id, c.cost())
-	}
-	if r.Kind.reliable() {
-		return 0, errUnreliable
-	}
-	messages = 1
-	if len(c.data) == c.size {
+	whole := len(c.data) == c.size
+	// accept counts a reliable parcel, unless it may be dropped first.
+	if messages = max(c.messages, 1); whole && (!c.reliable || !r.due(&c.header) || r.stale(&c.header)) {
 		if messages, _, err = r.measure(&c.header, c.data); err != nil {
 			return 0, err
 		}
-	} else if c.id < r.floor {
+	}
+	switch {
+	case c.reliable:
+		return messages, r.claim(c.id, c.cost())
+	case r.Kind.reliable():
+		return 0, errUnreliable
+	case !whole && c.id < r.floor:
 		r.judge(&c.header, Lost)
 		return 0, nil
 	}

@@ -67,7 +67,7 @@ func (s *sender) queue(m *outgoing) {
 	s.stats.messages++
 	s.stats.bytes += uint64(len(m.data))
 	size := framedLen(len(m.data))
-	if p := s.open; p != nil && p.size+size <= s.conn.batchLimit && m.batchable() && p.form == m.form &&
+	if p := s.open; p != nil && p.size+size+len(m.label) <= s.conn.batchLimit && m.batchable() && p.form == m.form &&
 		p.reliable == m.reliable {
 		if p.shared || p.size+size > cap(p.data) {
 			s.conn.memory.add(-cap(p.data))

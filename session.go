@@ -150,7 +150,7 @@ func (c *Conn) signal() {
 	}
 }
 
-// batchHeader is the room that a batch leaves in a packet for its header, with any label.
+// batchHeader is the room that a batch leaves in a packet for its header, besides its label.
 const batchHeader = 32
 
 func (s session) SetPath(p backend.Path) {

@@ -164,8 +164,8 @@ func (s *sender) acked(now mono.Time, c *backend.Chunk) {
 func (s *sender) confirm(now mono.Time, p *parcel) {
 	if p.abandoned == 0 {
 		s.starved = 0
-		if p.receipt != nil && !p.verdict {
-			s.conn.receipts.settle(s.index, p.order, Delivered)
+		if s.Kind != ReliableOrdered && p.epoch == 0 { // otherwise the peer may be holding it behind a gap
+			s.reportDelivered(p)
 		}
 		s.release(p)
 	}
@@ -176,6 +176,7 @@ func (s *sender) confirm(now mono.Time, p *parcel) {
 	s.unconfirmed -= int(p.cost())
 	s.window.advance(now, int(p.cost()), 2*s.conn.path.RTT, s.conn.memory)
 	for s.reliable.Len() > 0 && s.reliable.At(0).confirmed {
+		s.reportDelivered(s.reliable.At(0))
 		s.reliable.Pop().free()
 		s.first++
 	}
@@ -183,6 +184,13 @@ func (s *sender) confirm(now mono.Time, p *parcel) {
 	// Waking a writer for each confirmation would have it write one message at a time.
 	if !s.window.nearlyFull(uint64(s.unconfirmed)) {
 		s.conn.events.Write |= s.bit()
+	}
+}
+
+// reportDelivered settles the receipt of a confirmed parcel, unless it is settled or waits for a verdict.
+func (s *sender) reportDelivered(p *parcel) {
+	if p.receipt != nil && !p.verdict {
+		s.conn.receipts.settle(s.index, p.order, Delivered)
 	}
 }
 

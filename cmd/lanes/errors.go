@@ -54,12 +54,8 @@ var advice = map[lanes.Cause]string{
 // explain returns a failure as the user reads it: what happened, and then what to do, if that is known.
 func explain(err error) string {
 	text := inFlags.Replace(err.Error())
-	closed, ok := errors.AsType[*lanes.CloseError](err)
-	switch {
-	case ok && closed.Timeout():
-		return text + "\nCheck that the listener is running, that both ends use the same scheme, and that UDP can reach its port."
-	case ok && advice[closed.Cause] != "":
-		return text + "\n" + advice[closed.Cause]
+	if closed, ok := errors.AsType[*lanes.CloseError](err); ok && advice[closed.Cause] != "" {
+		text += "\n" + advice[closed.Cause]
 	}
 	return text
 }

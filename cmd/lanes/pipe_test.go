@@ -190,7 +190,7 @@ func TestNetsimAppliesItsLink(t *testing.T) {
 		listener := command(t, "listen", p.anyPort()).start()
 		relay := command(t, "netsim 0 --loss 100%", loopbackAddr.FindString(listener.url())).start()
 		url := p.scheme + "://" + relay.stderr.await(t, `Relaying (\S+) `)
-		command(t, "dial -w 300ms", url).exits(exitFailure, "timed out", "UDP can reach")
+		command(t, "dial -w 300ms", url).exits(exitFailure, "timed out", "firewall")
 		relay.interrupt().exits(exitOK)
 		relay.stdout.await(t, `^[1-9]\d* packets offered, 0 delivered, \d+ lost\n$`)
 	})

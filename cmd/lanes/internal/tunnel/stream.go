@@ -6,19 +6,18 @@ import (
 	"errors"
 	"io"
 	"net"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/lanes/lanes"
 )
 
+const smallBuffer = 8 << 10
+
 // resetGrace is how long what came before a reset may wait for a TCP peer that is slow to read.
 const resetGrace = 5 * time.Second
 
 var errReset = errors.New("the TCP connection was reset")
-
-var buffers = sync.Pool{New: func() any { return new([maxMessage]byte) }}
 
 // A stream is a TCP connection and the connection that carries it.
 type stream struct {
@@ -94,12 +93,24 @@ func finished(conn *lanes.Conn) bool {
 	return ok && closed.State == lanes.Disconnected && closed.Cause == 0 && closed.Code == 0
 }
 
-// pour is io.Copy with a large buffer. It hides ReadFrom and WriteTo, which would bring a small one.
+// pour is io.Copy with a buffer that is small until a read fills it, so that bulk is fast and an idle stream cheap.
 func pour(to io.Writer, from io.Reader) error {
-	buf := buffers.Get().(*[maxMessage]byte)
-	defer buffers.Put(buf)
-	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buf[:])
-	return err
+	for buf := make([]byte, smallBuffer); ; {
+		n, err := from.Read(buf)
+		if n > 0 {
+			if _, err := to.Write(buf[:n]); err != nil {
+				return err
+			}
+		}
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case n == smallBuffer && len(buf) == smallBuffer:
+			buf = make([]byte, maxMessage)
+		}
+	}
 }
 
 func reset(tcp *net.TCPConn) {

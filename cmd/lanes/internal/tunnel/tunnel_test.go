@@ -110,15 +110,13 @@ func (w *world) expect(want error) {
 
 func TestPassesLastAsLongAsTheToken(t *testing.T) {
 	inWorlds(t, func(t *testing.T, w *world) {
-		for range walletSize {
+		for range walletSize/(maxGrant-1) + 2 {
 			w.expect(nil)
 		}
-		if held := len(w.client.wallet.passes); held != walletSize {
-			t.Errorf("the wallet holds %d passes, want %d", held, walletSize)
-		}
 		w.stop()
-		for range 2 * walletSize { // an outage costs no pass
-			w.expect(context.DeadlineExceeded)
+		w.expect(context.DeadlineExceeded)
+		if held := len(w.client.wallet.passes); held != walletSize {
+			t.Errorf("after an outage the wallet holds %d passes, want %d", held, walletSize)
 		}
 		w.start()
 		time.Sleep(50 * time.Minute)

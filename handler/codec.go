@@ -54,31 +54,37 @@ func (p PacketType) Reused() PacketType {
 // if it has the methods of [encoding.BinaryAppender] and [encoding.BinaryUnmarshaler], and otherwise as JSON.
 // It panics if an ID or a type is given twice, or a type is a pointer or has only one of those methods.
 func NewCodec(types ...PacketType) Codec {
-	c := &typeCodec{byID: make(map[uint64]*PacketType), byType: make(map[reflect.Type]*PacketType)}
+	c := &typeCodec{byID: make(map[uint64]*PacketType), byType: make(map[uintptr]*PacketType)}
 	for _, p := range types {
 		_, unmarshals := p.new().(encoding.BinaryUnmarshaler)
 		switch other := c.byID[uint64(p.id)]; {
 		case other != nil:
 			panic(fmt.Sprintf("handler: %v and %v both have the ID %d", other.typ, p.typ, p.id))
-		case c.byType[p.typ] != nil:
+		case c.byType[keyOf(p.typ)] != nil:
 			panic(fmt.Sprintf("handler: %v has two IDs", p.typ))
 		case p.typ.Kind() == reflect.Pointer:
 			panic(fmt.Sprintf("handler: %v is a pointer: give Packet the type %v", p.typ, p.typ.Elem()))
 		case p.appends != unmarshals:
 			panic(fmt.Sprintf("handler: %v needs both of AppendBinary and UnmarshalBinary, or neither", p.typ))
 		}
-		c.byID[uint64(p.id)], c.byType[p.typ], c.byType[reflect.PointerTo(p.typ)] = &p, &p, &p
+		c.byID[uint64(p.id)], c.byType[keyOf(p.typ)], c.byType[keyOf(reflect.PointerTo(p.typ))] = &p, &p, &p
 	}
 	return c
 }
 
 type typeCodec struct {
 	byID   map[uint64]*PacketType
-	byType map[reflect.Type]*PacketType
+	byType map[uintptr]*PacketType
 }
 
+// keyOf returns a type's address, which hashes much faster than the interface.
+func keyOf(t reflect.Type) uintptr { return reflect.ValueOf(t).Pointer() }
+
 func (c *typeCodec) Append(buf []byte, packet any) (_ []byte, name string, err error) {
-	p := c.byType[reflect.TypeOf(packet)]
+	if packet == nil {
+		return nil, "", errors.New("the packet is nil")
+	}
+	p := c.byType[keyOf(reflect.TypeOf(packet))]
 	if p == nil {
 		return nil, "", fmt.Errorf("the type %T was not given to NewCodec", packet)
 	}

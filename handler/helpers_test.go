@@ -76,9 +76,7 @@ func (h script) Leave(st stash, cause error) {
 
 func echo(s *session, m handler.Message) transitions { return s.Do().Send(m.Lane, m.Value) }
 
-func next(n int) func(*session, handler.Message) transitions {
-	return func(s *session, _ handler.Message) transitions { return s.Do().Next(n) }
-}
+func moveOn(s *session, _ handler.Message) transitions { return s.Do().Next(1) }
 
 // chain starts with the first phase, and takes each result for the index of the next.
 func chain(phases ...phase) config {

@@ -50,7 +50,7 @@ func TestPlayTrafficRightBehindALogin(t *testing.T) {
 					return s.Do().Send(ro, login{own}).SetCompression(64).SetEncryption(own).Next(1)
 				}}},
 				phase{Mode: handler.Play, Handler: script{
-					enter: func(s *session, _ any) (do transitions) {
+					enter: func(*session, any) (do transitions) {
 						for n := range perLane {
 							do = do.Send(ru, note{n, filler}).Send(rs, note{n, filler}).Send(us, note{n, filler}).Send(uu, note{n, filler})
 						}
@@ -176,7 +176,7 @@ func TestAMessageWaitsForItsPhase(t *testing.T) {
 
 func TestAPeerThatForgetsNextPhase(t *testing.T) {
 	const warning = "it must call NextPhase"
-	cfg := chain(phase{Handler: script{handle: next(1)}}, phase{Mode: handler.Play, Handler: script{handle: echo}})
+	cfg := chain(phase{Handler: script{handle: moveOn}}, phase{Mode: handler.Play, Handler: script{handle: echo}})
 	lanetest.Run(t, lanetest.Clean, func(t *testing.T, w *lanetest.World) {
 		site := serve(w, cfg)
 		c := site.dial()
@@ -207,7 +207,7 @@ func TestAPeerThatForgetsNextPhase(t *testing.T) {
 
 func TestAnUnmirroredChangeKeepsThePhase(t *testing.T) {
 	lanetest.Run(t, lanetest.Clean, func(t *testing.T, w *lanetest.World) {
-		c := serve(w, chain(phase{Handler: script{handle: next(1)}}, phase{Handler: script{handle: echo}, Unmirrored: true})).dial()
+		c := serve(w, chain(phase{Handler: script{handle: moveOn}}, phase{Handler: script{handle: echo}, Unmirrored: true})).dial()
 		c.send(ro, 0)
 		time.Sleep(time.Second)
 		c.send(uu, 1)

@@ -29,7 +29,7 @@ func TestARefEndsWithItsHandler(t *testing.T) {
 		var group lanes.Group
 		c := serve(w, chain(
 			phase{Timeout: 5 * time.Second, Handler: script{
-				enter: publish(refs), handle: next(1),
+				enter: publish(refs), handle: moveOn,
 				leave: func(stash, error) { wantErr(t, first.Close(1, "from Leave"), handler.ErrLeft) },
 			}},
 			phase{Mode: handler.Play, Handler: script{enter: publish(refs), handle: echo}},
@@ -112,7 +112,7 @@ func TestASendFromOutsideNeverLandsInTheNextPhase(t *testing.T) {
 	lanetest.Run(t, lanetest.Clean, func(t *testing.T, w *lanetest.World) {
 		refs := make(chan handler.Ref, 1)
 		c := serve(w, chain(
-			phase{Handler: script{enter: publish(refs), handle: next(1)}},
+			phase{Handler: script{enter: publish(refs), handle: moveOn}},
 			phase{Handler: script{enter: func(s *session, _ any) transitions { return s.Do().Close(0, "") }}},
 		)).dial()
 		ref, sent := <-refs, 0

@@ -132,7 +132,7 @@ func TestAWrongKeyIsAClearError(t *testing.T) {
 	})
 }
 
-func flood(s *session, _ any) (do transitions) {
+func flood(*session, any) (do transitions) {
 	for range 40 {
 		do = do.SendRaw(ro, make([]byte, 256<<10))
 	}

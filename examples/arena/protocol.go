@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding"
 	"encoding/binary"
 	"errors"
 	"strings"
@@ -102,6 +103,8 @@ type piece struct {
 	cell
 	ID int
 }
+
+var _ encoding.BinaryAppender = (*frame)(nil)
 
 // AppendBinary keeps a frame of 200 players within one packet, which JSON would not.
 func (f *frame) AppendBinary(b []byte) ([]byte, error) {

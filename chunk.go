@@ -26,7 +26,10 @@ const (
 	maxBatch = 2048
 	// parcelOverhead is what a reliable parcel costs of its lane's window, beyond its bytes.
 	parcelOverhead = 64
-	maxLabel       = 32
+	// maxParcels bounds a lane's reliable parcels from the oldest that is not confirmed. Tiny ones take
+	// several times their cost in memory.
+	maxParcels = 1 << 15
+	maxLabel   = 32
 	// maxHeader is room for the longest header of a data chunk.
 	maxHeader = 128
 	// maxPosition keeps sums of positions from overflowing.

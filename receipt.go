@@ -54,6 +54,7 @@ type receipts struct {
 	byOrder  map[receiptKey]*receipt
 	orderOf  map[receiptKey]uint64 // of unreliable parcels that have left, by id
 	reliable int                   // how many are for reliable messages
+	asked    ring.Ring[receiptKey] // those that need a verdict, from the oldest that has none
 
 	news      ring.Ring[*receipt]
 	reporting bool
@@ -69,6 +70,18 @@ func (rs *receipts) expect(lane uint8, p *parcel) {
 	if p.reliable {
 		rs.reliable++
 	}
+	if p.verdict {
+		rs.ask(receiptKey{lane, p.order})
+	}
+}
+
+// ask notes a receipt that needs a verdict. A peer that gives none must not make them pile up.
+func (rs *receipts) ask(key receiptKey) {
+	for rs.asked.Len() > 0 && (rs.asked.Len() >= maxVerdicts || rs.byOrder[rs.asked.At(0)] == nil) {
+		oldest := rs.asked.Pop()
+		rs.settle(oldest.lane, oldest.n, Lost)
+	}
+	rs.asked.Push(key)
 }
 
 // launch notes the id under which an unreliable parcel leaves.

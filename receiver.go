@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// maxGaps bounds the gaps among a lane's reliable parcels, far above what loss can cause.
-	maxGaps = 1 << 15
+	// maxGaps bounds the gaps among a lane's reliable parcels, at the most that loss can cause.
+	maxGaps = maxParcels/2 + 1
 	// maxLoose bounds the memory of a lane's incomplete unreliable messages.
 	maxLoose = 4 << 20
 	// fragmentLife, and some round trips, is how long an unreliable message waits for another fragment.
@@ -25,6 +25,8 @@ var (
 	errOverdrawn  = errors.New("more data than flow control allows")
 	errMalformed  = errors.New("malformed parcel")
 	errManyGaps   = errors.New("too many gaps in a lane")
+	errManyHeld   = errors.New("too many incomplete or early parcels in a lane")
+	errOverlap    = errors.New("parcels that overlap")
 	errUnreliable = errors.New("unreliable data on a reliable lane")
 )
 
@@ -49,7 +51,7 @@ type receiver struct {
 	tally, seen uint64              // unreliable messages that the peer sent, and that we saw any of
 
 	epoch    uint32 // all reliable parcels of earlier epochs are done
-	rescan   bool   // epoch has moved, so any held parcel may be due
+	released uint32 // no complete parcel is held for this epoch or an earlier one
 	boundary boundary
 	ending   bool
 	end      uint64 // if ending, the position after the last reliable parcel
@@ -174,6 +176,8 @@ func (r *receiver) claim(id, cost uint64) error {
 		return errOverdrawn
 	case len(r.done) > maxGaps:
 		return errManyGaps
+	case r.reliable.Len() >= maxParcels:
+		return errManyHeld
 	}
 	// While a reader waits, all that we hold is behind a gap. More credit must be on its way long before
 	// that fills the window, since the sender may double its rate in each round trip.
@@ -277,7 +281,7 @@ func (r *receiver) finish(h *header) {
 }
 
 func (r *receiver) enter(epoch uint32) {
-	r.epoch, r.rescan = epoch, true
+	r.epoch = epoch
 	r.conn.events.Read = r.conn.allLanes // messages of other lanes may have waited for this
 }
 
@@ -350,42 +354,47 @@ func (r *receiver) skip(n *notice) error {
 }
 
 // advance delivers the held parcels that have become due.
-func (r *receiver) advance() error {
-	for {
-		if r.boundary.epoch > r.epoch && r.done.Prefix() >= r.boundary.position {
+func (r *receiver) advance() (err error) {
+	for err == nil {
+		prefix := r.done.Prefix()
+		if r.boundary.epoch > r.epoch && prefix >= r.boundary.position {
 			r.enter(r.boundary.epoch)
 		}
-		held, i := r.nextDue()
-		if held == nil {
-			break
-		}
-		if err := r.acceptHeld(held, i); err != nil {
-			return err
+		switch held := r.reliable.Len() > 0; {
+		case held && r.reliable.At(0).id < prefix:
+			return errOverlap
+		case held && r.reliable.At(0).id == prefix && r.reliable.At(0).complete():
+			err = r.acceptHeld(&r.reliable, 0)
+		case r.released < r.epoch && r.Kind != ReliableOrdered:
+			from, to := r.released, r.epoch
+			r.released = to
+			if err = r.release(&r.reliable, from, to); err == nil {
+				err = r.release(&r.unreliable, from, to)
+			}
+		default:
+			if r.ending {
+				r.conn.events.Read |= r.bit()
+			}
+			return nil
 		}
 	}
-	if r.ending {
-		r.conn.events.Read |= r.bit()
-	}
-	return nil
+	return err
 }
 
-func (r *receiver) nextDue() (*ring.Ring[*arrival], int) {
-	ready := func(a *arrival) bool { return a.complete() && r.due(&a.header) }
-	if r.reliable.Len() > 0 && ready(r.reliable.At(0)) {
-		return &r.reliable, 0
-	}
-	if !r.rescan || r.Kind == ReliableOrdered {
-		return nil, 0
-	}
-	for _, held := range []*ring.Ring[*arrival]{&r.reliable, &r.unreliable} {
-		for i := range held.Len() {
-			if ready(held.At(i)) {
-				return held, i
+// release delivers the complete parcels of the epochs after from, up to to. Epochs rise with ids, so it
+// looks at no parcel twice, however many epochs a peer begins.
+func (r *receiver) release(held *ring.Ring[*arrival], from, to uint32) error {
+	i := sort.Search(held.Len(), func(i int) bool { return held.At(i).epoch > from })
+	for i < held.Len() && held.At(i).epoch > from && held.At(i).epoch <= to {
+		next := held.At(i).id + 1
+		if held.At(i).complete() {
+			if err := r.acceptHeld(held, i); err != nil {
+				return err
 			}
 		}
+		i, _ = find(held, next)
 	}
-	r.rescan = false
-	return nil, 0
+	return nil
 }
 
 // consume counts the cost of reliable parcels that take no more room, and grants the peer more when

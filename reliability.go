@@ -180,7 +180,9 @@ func (s *sender) confirm(now mono.Time, p *parcel) {
 		s.reliable.Pop().free()
 		s.first++
 	}
-	s.conn.owed--
+	if s.conn.owed--; s.reliable.Len() > int(s.fresh-s.first) { // a broadcast may have queued more than maxParcels
+		s.conn.sendable |= s.bit()
+	}
 	// Waking a writer for each confirmation would have it write one message at a time.
 	if !s.window.nearlyFull(uint64(s.unconfirmed)) {
 		s.conn.events.Write |= s.bit()

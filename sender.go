@@ -60,7 +60,9 @@ type sender struct {
 }
 
 // hasRoom reports whether a reliable message of any size may be queued. The peer then has room for it too.
-func (s *sender) hasRoom() bool { return s.end < s.limit && s.unconfirmed < s.window.size }
+func (s *sender) hasRoom() bool {
+	return s.end < s.limit && s.unconfirmed < s.window.size && s.reliable.Len() < maxParcels
+}
 
 // queue adds a message to the open parcel if it may join it, or else to a new one.
 func (s *sender) queue(m *outgoing) {
@@ -187,7 +189,7 @@ func (s *sender) pending() bool {
 
 // nextReliable returns the first parcel with bytes that were never sent, if the peer has room for it.
 func (s *sender) nextReliable() *parcel {
-	if p := s.parcel(s.fresh); p != nil && p.id < s.limit {
+	if p := s.parcel(s.fresh); p != nil && p.id < s.limit && s.fresh-s.first < maxParcels {
 		return p
 	}
 	return nil

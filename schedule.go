@@ -67,7 +67,7 @@ func (c *Conn) pullLanes(pk *packer) (more bool) {
 		s := &c.senders[i]
 		if !s.pending() {
 			c.sendable &^= s.bit()
-			if s.window.stretch(2*uint64(s.unconfirmed), c.memory) { // all of that is in flight
+			if inFlight := s.parcel(s.fresh) == nil; inFlight && s.window.stretch(2*uint64(s.unconfirmed), c.memory) {
 				c.events.Write |= s.bit()
 			}
 			continue

@@ -420,7 +420,17 @@ func (r *receiver) grant() {
 
 // needs reports whether a data chunk is one that a reader waits for, which is taken however short memory is.
 func (r *receiver) needs(c *chunk) bool {
-	return c.reliable && r.inbox.empty() && c.id == r.done.Prefix()
+	if !c.reliable {
+		return false
+	}
+	// A reader may be waiting for another lane to finish an earlier epoch. To refuse this lane would keep the
+	// sender repeating it, and the other's turn might never come.
+	for i := range r.conn.receivers {
+		if other := &r.conn.receivers[i]; other.epoch < c.epoch && other.inbox.empty() {
+			return true
+		}
+	}
+	return r.inbox.empty() && c.id == r.done.Prefix()
 }
 
 // discardHeld frees the parcels that can no longer become due, when the connection has ended.

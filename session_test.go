@@ -260,6 +260,25 @@ func TestSpentBudgetTakesOnlyWhatAReaderNeeds(t *testing.T) {
 	})
 }
 
+// The reader waits for an epoch to end on a lane that the sender will serve only after this one.
+func TestSpentBudgetDoesNotDeadlockOnAnEpoch(t *testing.T) {
+	withPuppet(t, &Config{MemoryBudget: 256 << 10}, func(p *puppet) {
+		body := appendBytes(nil, make([]byte, 998))
+		for i := range uint64(300) {
+			p.mustFeed(wireParcel(ReliableOrdered, header{id: i * 1064, form: inEpoch(1)}, 0, body))
+		}
+		for lane := range UnreliableUnordered + 1 {
+			if _, err := p.TryReceive(nil); !errors.Is(err, ErrWouldBlock) {
+				p.t.Fatalf("with lane %d still in epoch 0, a read returned %v", lane, err)
+			}
+			p.mustFeed(wireNotice(noticeEpoch, lane, 0, 1, 0))
+		}
+		if _, err := p.TryReceive(nil); err != nil {
+			p.t.Error(err)
+		}
+	})
+}
+
 // A peer may grant all the credit in the world, and then keep what we remember of our messages from being freed.
 func TestPeerCannotBloatTheSender(t *testing.T) {
 	const rounds = 300_000

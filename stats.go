@@ -2,6 +2,7 @@ package lanes
 
 import (
 	"encoding/json"
+	"fmt"
 	"time"
 
 	"github.com/lanes/lanes/internal/backend"
@@ -30,6 +31,20 @@ func (r DropReason) String() string {
 	})
 }
 
+// MarshalText returns the reason's String.
+func (r DropReason) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
+
+// UnmarshalText reads what MarshalText writes.
+func (r *DropReason) UnmarshalText(text []byte) error {
+	for why := range DropReason(len(Drops{})) {
+		if why.String() == string(text) {
+			*r = why
+			return nil
+		}
+	}
+	return fmt.Errorf("lanes: %q is not a DropReason", text)
+}
+
 func (r DropReason) fate() Fate {
 	switch r {
 	case DropExpired:
@@ -54,10 +69,10 @@ func (d Drops) Total() (n uint64) {
 
 // MarshalJSON writes an object with a member for each reason that has drops.
 func (d Drops) MarshalJSON() ([]byte, error) {
-	named := make(map[string]uint64)
+	named := make(map[DropReason]uint64)
 	for why, n := range d {
 		if n > 0 {
-			named[DropReason(why).String()] = n
+			named[DropReason(why)] = n
 		}
 	}
 	return json.Marshal(named)
@@ -65,10 +80,10 @@ func (d Drops) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON reads what MarshalJSON writes.
 func (d *Drops) UnmarshalJSON(text []byte) error {
-	var named map[string]uint64
+	var named map[DropReason]uint64
 	err := json.Unmarshal(text, &named)
 	for why := range d {
-		d[why] = named[DropReason(why).String()]
+		d[why] = named[DropReason(why)]
 	}
 	return err
 }

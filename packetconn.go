@@ -34,6 +34,7 @@ type PacketConn struct {
 	closed       bool
 	live         map[*Conn]*peer
 	named        map[netip.AddrPort]*peer // where writes go
+	byID         map[endpointID]*peer     // of those that are named
 	dials        map[netip.AddrPort]*outreach
 	gone         map[netip.AddrPort]*departure
 	known        map[netip.AddrPort]*target // from AddPeer
@@ -56,7 +57,7 @@ func ListenPacket(url string, cfg *Config) (*PacketConn, error) {
 	p := &PacketConn{
 		listener: l, views: make([]PacketLane, len(l.cfg.Lanes)),
 		live: make(map[*Conn]*peer), named: make(map[netip.AddrPort]*peer), dials: make(map[netip.AddrPort]*outreach),
-		gone: make(map[netip.AddrPort]*departure), known: make(map[netip.AddrPort]*target),
+		gone: make(map[netip.AddrPort]*departure), known: make(map[netip.AddrPort]*target), byID: make(map[endpointID]*peer),
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	for i := range p.views {

@@ -30,7 +30,7 @@ func (p *PacketConn) receive(v *visitor) (*Conn, func(*Conn), *refusal) {
 
 // place returns the peer that a dialer becomes. It unlocks the table while it waits.
 func (p *PacketConn) place(v *visitor) (*peer, *refusal) {
-	name, who := v.remote, identity{v.id, summarize(v.state), v.listens}
+	name, who := p.nameFor(v), identity{v.id, summarize(v.state), v.listens}
 	crossed := false
 	for {
 		trust, trustErr := p.trustFor(name)
@@ -69,8 +69,22 @@ func (p *PacketConn) place(v *visitor) (*peer, *refusal) {
 		}
 		pr := p.join(name)
 		pr.identity, pr.spare = who, spare
+		if name != v.remote && spare && holder.id == v.id {
+			holder.heir = pr
+		}
 		return pr, nil
 	}
+}
+
+// nameFor returns a dialer's address, or its old name if it is a peer that has moved. A connection does not follow
+// the end that was dialed, so that end dials anew. Anyone may claim an ID, but only with the same key is it believed.
+func (p *PacketConn) nameFor(v *visitor) netip.AddrPort {
+	old, shown := p.byID[v.id], v.state.PeerCertificates
+	unheardOf := p.named[v.remote] == nil && p.known[v.remote] == nil && p.dials[v.remote] == nil
+	if unheardOf && old != nil && len(shown) > 0 && len(old.proof.certificates) > 0 && pinOf(shown[0]) == pinOf(old.proof.certificates[0]) {
+		return old.name
+	}
+	return v.remote
 }
 
 func (p *PacketConn) unlocked(f func()) {

@@ -29,6 +29,7 @@ type peer struct {
 	identity
 	pending  bool        // its connection queues, and waits for a handshake
 	spare    bool        // another connection has its name
+	heir     *peer       // a spare that takes the name next
 	loss     *CloseError // why earlier reliable messages to the name may be lost, until that is reported
 	sentTo   endpointID  // who may already have the messages that it has inherited
 	activity activity    // at the last sweep
@@ -85,7 +86,7 @@ func (p *PacketConn) claim(name netip.AddrPort, who identity) *peer {
 	if pr == nil {
 		pr = p.expect(name)
 	}
-	pr.identity, pr.pending = who, false
+	pr.identity, pr.pending, p.byID[who.id] = who, false, pr
 	return pr
 }
 
@@ -110,7 +111,7 @@ func (p *PacketConn) reach(name netip.AddrPort, reliable bool) (*peer, error) {
 	case d == nil:
 	case d.loss != nil && reliable:
 		return nil, report(name, &d.loss)
-	case p.worthDialing(name, d):
+	case p.worthDialing(name, d) && (reliable || p.full() == nil):
 	case reliable:
 		return nil, blame(name, d.ended)
 	default:
@@ -185,12 +186,7 @@ func (p *PacketConn) retire(pr *peer) {
 		level = slog.LevelInfo
 	}
 	if p.named[pr.name] == pr {
-		delete(p.named, pr.name)
-		d := &departure{ended: ended, at: mono.Now(), loss: pr.loss, plainDialer: !pr.pending && !pr.listens}
-		p.remember(pr.name, d)
-		if !p.rescue(pr, ended) && lost {
-			d.loss = ended
-		}
+		p.vacate(pr, ended, lost)
 	}
 	pr.watch.stop()
 	p.departed++
@@ -205,6 +201,27 @@ func (p *PacketConn) retire(pr *peer) {
 		}
 		<-pr.conn.Done() // it holds the socket until then
 	})
+}
+
+// vacate passes on the name of a peer whose connection has ended, and any loss with it.
+func (p *PacketConn) vacate(pr *peer, ended *CloseError, lost bool) {
+	delete(p.named, pr.name)
+	if p.byID[pr.id] == pr {
+		delete(p.byID, pr.id)
+	}
+	loss := pr.loss
+	if lost {
+		loss = ended
+	}
+	if heir := pr.heir; heir != nil && !heir.retired.Load() {
+		p.named[pr.name], p.byID[pr.id] = heir, heir
+		heir.spare, heir.loss = false, loss
+		return
+	}
+	p.remember(pr.name, &departure{ended: ended, at: mono.Now(), loss: loss, plainDialer: !pr.pending && !pr.listens})
+	if next := p.rescue(pr, ended); next != nil {
+		next.loss = pr.loss
+	}
 }
 
 // remember notes a departure, if need be in the place of any other.

@@ -1,7 +1,6 @@
 package lanes
 
 import (
-	"bytes"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -9,6 +8,7 @@ import (
 
 	"github.com/lanes/lanes/internal/backend"
 	"github.com/lanes/lanes/internal/mono"
+	"github.com/lanes/lanes/internal/pool"
 )
 
 // This file finds out that a peer has restarted. One with a new identity cannot tell us so, and would be out
@@ -17,6 +17,8 @@ import (
 const (
 	// answerDelay is the most that a peer should take to confirm a packet, besides the round trip.
 	answerDelay = 30 * time.Millisecond
+	// timerSlack is the shortest time that a timer can be trusted to measure.
+	timerSlack = 5 * time.Millisecond
 	// Probes are half a round trip apart. A few are enough where a mistake is harmless or unlikely.
 	fewProbes, manyProbes = 4, 8
 	// The first writes to a quiet peer are kept, up to these bounds, in case it turns out to have restarted.
@@ -33,10 +35,11 @@ type watch struct {
 	timer *time.Timer
 	armed bool // a check is due; it stays set while there is no link
 	since mono.Time
-	heard uint64 // the link's count of packets then
-	more  bool   // there were writes after that
+	heard uint64        // the link's count of the packets that are no answer
+	rest  time.Duration // if set, the timer only marks when an answer could first arrive, and the check is this much later
+	more  bool          // there were writes after that
 
-	kept      []Message // all that was written since nothing was in flight, or else nil
+	kept      []Message // all that was written since nothing was in flight, or else none
 	keptBytes int
 	rescued   bool // they have gone to another connection
 }
@@ -62,17 +65,25 @@ func (w *watch) wrote(lane int, b []byte) bool {
 		return false
 	}
 	w.more = w.armed
-	keep := !w.armed || w.kept != nil
+	keep := !w.armed || len(w.kept) > 0
 	if !w.armed {
 		w.arm()
 	}
 	if w.keptBytes += len(b); keep && len(w.kept) < maxKept && w.keptBytes <= maxKeptBytes {
-		w.kept = append(w.kept, Message{Lane: lane, Data: bytes.Clone(b)})
+		w.kept = append(w.kept, Message{Lane: lane, Data: append(pool.Get(len(b))[:0], b...)})
 	} else {
-		w.kept = nil
+		w.forget()
 		w.busy.Store(w.more)
 	}
 	return true
+}
+
+func (w *watch) forget() {
+	for _, m := range w.kept {
+		pool.Put(m.Data)
+	}
+	clear(w.kept)
+	w.kept, w.keptBytes = w.kept[:0], 0
 }
 
 func (w *watch) arm() {
@@ -81,14 +92,31 @@ func (w *watch) arm() {
 	}
 	stats := w.link.Stats()
 	w.since, w.heard = mono.Now(), stats.PacketsReceived
-	if wait := stats.RTT + stats.RTT/2 + answerDelay; w.timer == nil {
+	wait := stats.RTT + stats.RTT/2 + answerDelay
+	if tooSoon := stats.MinRTT - stats.MinRTT/4; tooSoon >= timerSlack {
+		wait, w.rest = tooSoon, wait-tooSoon
+	}
+	if w.timer == nil {
 		w.timer = time.AfterFunc(wait, w.check)
 	} else {
 		w.timer.Reset(wait)
 	}
 }
 
-// silent reports whether nothing was heard since the watch was armed.
+// tick reports whether the check is due. What is heard too soon may have left the peer before it died.
+func (w *watch) tick() (due, silent bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.rest == 0 || w.link == nil {
+		return true, w.silent()
+	}
+	w.heard = w.link.Stats().PacketsReceived
+	w.timer.Reset(w.rest)
+	w.rest = 0
+	return false, false
+}
+
+// silent reports whether nothing was heard that could be an answer.
 func (w *watch) silent() bool { return w.link != nil && w.link.Stats().PacketsReceived == w.heard }
 
 // keepWatching follows a check. It sets another if anything may still be in flight.
@@ -103,24 +131,25 @@ func (pr *peer) keepWatching() {
 	if w.armed = false; w.more || owing {
 		w.arm()
 	}
-	w.more, w.kept, w.keptBytes = false, nil, 0
+	w.more = false
+	w.forget()
 	w.busy.Store(false)
 }
 
 func (w *watch) stop() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.link, w.kept = nil, nil; w.timer != nil {
+	w.forget()
+	if w.link = nil; w.timer != nil {
 		w.timer.Stop()
 	}
 }
 
-// check runs when an answer is due, and dials beside a connection that has none.
+// check runs on the watch's timer, and dials beside a connection that has not answered.
 func (p *PacketConn) check(pr *peer) {
-	pr.watch.mu.Lock()
-	silent := pr.watch.silent()
-	pr.watch.mu.Unlock()
-	if !silent {
+	if due, silent := pr.watch.tick(); !due {
+		return
+	} else if !silent {
 		pr.keepWatching()
 		return
 	}
@@ -140,7 +169,11 @@ func (p *PacketConn) check(pr *peer) {
 func (p *PacketConn) redial(pr *peer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.closed && p.named[pr.name] == pr {
+	switch {
+	case p.closed || p.named[pr.name] != pr:
+	case pr.heir != nil && !pr.heir.retired.Load():
+		p.replace(pr)
+	default:
 		o := p.reachOut(pr.name, 0)
 		p.unlocked(func() {
 			<-o.done
@@ -149,20 +182,20 @@ func (p *PacketConn) redial(pr *peer) {
 	}
 }
 
-// rescue writes to a new connection what one that has ended took in vain, and reports whether that was all
-// that it had not delivered. It requires the table's lock.
-func (p *PacketConn) rescue(old *peer, ended *CloseError) bool {
+// rescue writes to a new connection what one that has ended took in vain, if that is all that it had not
+// delivered. It returns the new peer, or nil, and requires the table's lock.
+func (p *PacketConn) rescue(old *peer, ended *CloseError) *peer {
 	w := &old.watch
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	letGo := mono.Now().Sub(w.since) < ended.idleFor()
 	restarted := (ended.Cause == ErrReset || ended.Cause == ErrReplaced) && w.silent()
-	if w.kept == nil || !letGo && !restarted {
-		return false
+	if len(w.kept) == 0 || !letGo && !restarted {
+		return nil
 	}
 	pr, err := p.dial(old.name)
 	if err != nil {
-		return false
+		return nil
 	}
 	if w.rescued = true; restarted {
 		pr.sentTo = old.id
@@ -171,7 +204,7 @@ func (p *PacketConn) rescue(old *peer, ended *CloseError) bool {
 		_ = pr.conn.TrySend(m.Lane, m.Data) // it was good to send before, and a new lane has room for all
 	}
 	pr.watch.more = true
-	return true
+	return pr
 }
 
 func (c *Conn) startedLink() backend.Link {

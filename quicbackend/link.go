@@ -54,10 +54,11 @@ type link struct {
 	patience time.Duration // how long a confirmation may take
 	vitals   vitals
 	stall    stall
+	doubt    doubt
 }
 
 func newLink(e *endpoint, conn *quic.Conn) *link {
-	l := &link{endpoint: e, conn: conn, timerAt: mono.Never, stall: stall{nudgeAt: mono.Never}}
+	l := &link{endpoint: e, conn: conn, timerAt: mono.Never, stall: stall{nudgeAt: mono.Never}, doubt: doubt{at: mono.Never}}
 	l.pump.link, l.inbox.link = l, l
 	return l
 }

@@ -132,6 +132,7 @@ func (l *link) handleFrames(now mono.Time, b []byte) ([]byte, error) {
 func (l *link) handleFrame(now mono.Time, kind byte, body []byte) (err error) {
 	switch kind {
 	case framePadding:
+		l.heardKeepAlive(now)
 	case frameParcel:
 		err = l.handleParcel(now, body)
 	case frameConfirm, frameRefuse:

@@ -14,6 +14,8 @@ const (
 	nudgeInterval = 200 * time.Millisecond
 	// shortestProbe is the length of a packet that is taken to hold more than an acknowledgement.
 	shortestProbe = 60
+	// leastWindow is the smallest congestion window (RFC 9002 §7.2).
+	leastWindow = 2 * basePacketSize
 )
 
 // A stall is a time in which the peer confirms nothing, though one of the two ends has data on its way.
@@ -26,6 +28,29 @@ type stall struct {
 	nudgeAt  mono.Time // Never while no confirmation is awaited
 	probed   bool
 	recorder *recorder // set during a stall, and while keep-alives go unanswered
+}
+
+// A doubt is whether the peer fell silent because it had no more to send, or because our acknowledgements
+// do not reach it and its window is full. Then only this end can help, so it begins a stall to find out.
+type doubt struct {
+	at      mono.Time // Never if there is none
+	cleared uint64    // the bytes received when it was last due
+}
+
+func (d *doubt) due(now mono.Time, received uint64) bool {
+	if now < d.at {
+		return false
+	}
+	d.at, d.cleared = mono.Never, received
+	return true
+}
+
+// confirmed notes a confirmation, which may be the last before the peer falls silent.
+func (l *link) confirmed(now mono.Time) {
+	if l.conn.ConnectionStats().BytesReceived-l.doubt.cleared >= leastWindow {
+		l.doubt.at = now.Add(max(lookAfter, l.patience))
+		l.wakeAt(now, l.doubt.at)
+	}
 }
 
 // A recorder keeps the packets of a connection that are worth repeating.
@@ -48,7 +73,7 @@ func (r *recorder) record(p packet) bool {
 		r.probe.keep(p)
 	}
 	if r.isReply() {
-		// What arrived may only show that the path is back, in which case p acknowledges nothing.
+		// What arrived may only show that the path is back, in which case p acknowledges nothing new.
 		r.reply.repeat()
 		r.reply.keep(p)
 	}

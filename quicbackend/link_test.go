@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -207,6 +208,39 @@ func TestOnlySilenceTimesOut(t *testing.T) {
 			if !s.ended() || s.goodbye.Cause != backend.Silence || s.remote {
 				t.Errorf("got %+v after the timeout", s.goodbye)
 			}
+		}
+	})
+}
+
+func TestIdleLinkIsQuiet(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := netsim.New(1, netsim.Link{Delay: time.Millisecond})
+		client, server := connect(t, network)
+		time.Sleep(50 * time.Millisecond)
+		sentWithin := func(d time.Duration) uint64 {
+			sent := func() uint64 { return client.link.Stats().PacketsSent + server.link.Stats().PacketsSent }
+			before := sent()
+			time.Sleep(d)
+			return sent() - before
+		}
+		if n := sentWithin(5 * time.Second); n > 12 {
+			t.Errorf("%d packets while the keep-alives slow down", n)
+		}
+		if n := sentWithin(time.Minute); n > 50 {
+			t.Errorf("%d packets in an idle minute", n)
+		}
+
+		// A peer that has fallen behind looks like this, and must not be buried.
+		var offered atomic.Int32
+		check(t, network.SetLink(netsim.Link{Drop: func(p netsim.Packet) bool {
+			if p.From.String() == clientAddr {
+				offered.Add(1)
+			}
+			return true
+		}}))
+		time.Sleep(live.Timeout)
+		if n := offered.Load(); n > 20 {
+			t.Errorf("%d packets to a silent peer", n)
 		}
 	})
 }

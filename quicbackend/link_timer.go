@@ -16,8 +16,9 @@ const (
 	// lookAfter is how soon after sending a link looks for QUIC's acknowledgement, of which nothing tells it.
 	lookAfter = 100 * time.Millisecond
 
-	// waryKeepAlives is how many keep-alives after a confirmation may yet show that it never arrived.
-	waryKeepAlives = 5
+	// idleRetry is the least wait before an idle link repeats a keep-alive. Until then quic-go's own
+	// probes are more frequent.
+	idleRetry = time.Second
 
 	// timerSlack allows for late timers and busy goroutines at both ends.
 	timerSlack = 5 * time.Millisecond
@@ -26,11 +27,11 @@ const (
 // vitals are what a link knows of its peer's liveness.
 type vitals struct {
 	backend.Pulse
-	received uint64 // quic-go's count of packets when we last looked
-	sent     uint64 // its count at the last keep-alive
-	spoke    bool   // payload has left since the peer was heard
-	asked    bool   // so has a keep-alive
-	wary     int    // how many more keep-alives begin a stall if they go unanswered
+	received uint64    // quic-go's count of packets when we last looked
+	sent     uint64    // its count at the last keep-alive
+	spoke    bool      // payload has left since the peer was heard
+	askedAt  mono.Time // the first keep-alive since then, or zero
+	yielding bool      // the peer sends the keep-alives, and ours wait a little longer
 }
 
 // wakeAt has tick run no later than at. The caller holds the lock, as for all of this file but tick.
@@ -42,17 +43,49 @@ func (l *link) wakeAt(now, at mono.Time) {
 }
 
 func (l *link) schedule(now mono.Time) {
-	at := min(l.vitals.KeepAliveAt(l.rtt), l.vitals.Deadline(), l.stall.nudgeAt)
+	at := min(l.keepAliveAt(), l.vitals.Deadline(), l.stall.nudgeAt, l.doubt.at)
 	if l.ledger.perishable() {
 		at = min(at, now.Add(l.patience/2))
 	}
 	l.wakeAt(now, at)
-	if l.vitals.asked || l.vitals.spoke {
+	if l.vitals.askedAt != 0 || l.vitals.spoke {
 		l.lookSoon(now)
 	}
 }
 
-func (l *link) lookSoon(now mono.Time) { l.wakeAt(now, now.Add(max(lookAfter, l.patience))) }
+func (l *link) keepAliveAt() mono.Time {
+	v := &l.vitals
+	if v.spoke || v.KeepAlive > 0 {
+		return v.KeepAliveAt(l.rtt)
+	}
+	at := v.KeepAliveAt(max(l.rtt, idleRetry))
+	switch {
+	case !v.yielding:
+		return at
+	case v.Timeout > 0:
+		return at.Add(min(idleRetry, v.Timeout/4))
+	default:
+		return at.Add(idleRetry)
+	}
+}
+
+// heardKeepAlive lets the peer's keep-alive stand for ours, since one end's are enough for both.
+func (l *link) heardKeepAlive(now mono.Time) {
+	if v := &l.vitals; v.KeepAlive == 0 {
+		v.SentKeepAlive(now)
+		v.Heard(now)
+		v.yielding = true
+	}
+}
+
+// lookSoon looks less often the longer a keep-alive has gone unanswered.
+func (l *link) lookSoon(now mono.Time) {
+	wait := max(lookAfter, l.patience)
+	if l.vitals.askedAt != 0 {
+		wait = max(wait, now.Sub(l.vitals.askedAt))
+	}
+	l.wakeAt(now, now.Add(wait))
+}
 
 func (l *link) tick() {
 	if !l.enter() {
@@ -70,10 +103,10 @@ func (l *link) tick() {
 	}
 	l.measurePath(stats)
 	l.sendReports(now, false)
-	if now >= l.vitals.KeepAliveAt(l.rtt) {
+	if now >= l.keepAliveAt() {
 		l.keepAlive(now, stats.PacketsSent)
 	}
-	if now >= l.stall.nudgeAt {
+	if l.doubt.due(now, stats.BytesReceived) && !l.stall.probed || now >= l.stall.nudgeAt {
 		l.nudge(now)
 	}
 	lost := l.ledger.giveUp(now, l.patience, l.session.Superseded)
@@ -100,7 +133,7 @@ func (l *link) measurePath(stats quic.ConnectionStats) {
 func (l *link) heard(now mono.Time, packets uint64) {
 	v := &l.vitals
 	v.Heard(now)
-	v.received, v.spoke, v.asked = packets, false, false
+	v.received, v.spoke, v.askedAt = packets, false, 0
 	if !l.stall.probed {
 		l.stopRecording()
 	}
@@ -110,30 +143,20 @@ func (l *link) heard(now mono.Time, packets uint64) {
 // be too small to draw a reset.
 func (l *link) spoke(now mono.Time) {
 	if !l.vitals.spoke {
-		l.vitals.spoke = true
+		l.vitals.spoke, l.vitals.yielding = true, false
 		l.vitals.SentPayload(now)
 	}
 	l.awaitConfirmation(now)
 	l.schedule(now)
 }
 
-// confirmed notes a confirmation. If packets are lost only on the way to the peer, it is this end that must
-// notice and nudge, so it looks out for that.
-func (l *link) confirmed(now mono.Time) {
-	l.vitals.SentPayload(now)
-	l.vitals.wary = waryKeepAlives
-}
-
 // keepAlive sends padding, which QUIC acknowledges. If the last is still in quic-go's queue, it repeats an
 // older packet. An idle link never nudges: a crowd that did would bury a listener that had fallen behind.
 func (l *link) keepAlive(now mono.Time, packetsSent uint64) {
 	v := &l.vitals
-	switch {
-	case !v.asked:
-		v.wary = max(v.wary-1, 0)
-	case v.wary > 0 && !l.stall.probed:
-		l.nudge(now)
-	default:
+	if v.askedAt == 0 {
+		v.askedAt = now
+	} else {
 		l.startRecording()
 	}
 	if packetsSent != v.sent {
@@ -141,6 +164,6 @@ func (l *link) keepAlive(now mono.Time, packetsSent uint64) {
 	} else {
 		l.repeatRecorded()
 	}
-	v.sent, v.asked = packetsSent, true
+	v.sent, v.yielding = packetsSent, false
 	v.SentKeepAlive(now)
 }

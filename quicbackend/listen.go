@@ -52,6 +52,7 @@ func (e *endpoint) Listen(l backend.Listening) error {
 				return
 			}
 			a := &applicant{link: newLink(e, conn), among: &handshakes}
+			a.vitals.yielding = true // a listener has the more connections to look after
 			e.group.Go(func() { a.run(ctx, &l) })
 		}
 	})

@@ -24,7 +24,7 @@ func TestTrafficResumesAfterAnOutage(t *testing.T) {
 		"outward":   func(p netsim.Packet) bool { return p.From == client },
 		"returning": func(p netsim.Packet) bool { return p.From != client },
 	} {
-		for outage := 300 * time.Millisecond; outage < 9*time.Second; outage += outage / 3 {
+		for outage := 300 * time.Millisecond; outage < 9*time.Second; outage += outage / 5 {
 			for _, chatty := range []bool{false, true} {
 				t.Run(fmt.Sprintf("%s/%v/chatty=%v", name, outage, chatty), func(t *testing.T) {
 					synctest.Test(t, func(t *testing.T) { testOutage(t, drop, outage, chatty) })

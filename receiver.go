@@ -430,7 +430,8 @@ func (r *receiver) needs(c *chunk) bool {
 			return true
 		}
 	}
-	return r.inbox.empty() && c.id == r.done.Prefix()
+	// Likewise for what lies behind a gap: to the sender a refusal is a loss, and the repair would queue behind it.
+	return r.inbox.empty()
 }
 
 // discardHeld frees the parcels that can no longer become due, when the connection has ended.

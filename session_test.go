@@ -244,18 +244,19 @@ func TestCompressionBomb(t *testing.T) {
 }
 
 func TestSpentBudgetTakesOnlyWhatAReaderNeeds(t *testing.T) {
-	withPuppet(t, &Config{MemoryBudget: 256 << 10}, func(p *puppet) {
+	withPuppet(t, &Config{MemoryBudget: 256 << 10, MaxMessageSize: 200 << 10}, func(p *puppet) {
 		body := appendBytes(nil, make([]byte, 998))
-		var err error
-		for id := uint64(1064); err == nil; id += 1064 {
-			err = p.feed(wireParcel(ReliableOrdered, header{id: id}, 0, body))
+		fill := func(kind Kind, id uint64) (err error) {
+			for ; err == nil; id += 1064 {
+				err = p.feed(wireParcel(kind, header{id: id}, 0, body))
+			}
+			return err
 		}
-		if held := p.budget.used.Load(); !errors.Is(err, backend.ErrBusy) || held > 260<<10 {
-			p.t.Fatalf("%v, with %d bytes held", err, held)
+		if err := fill(ReliableUnordered, 0); !errors.Is(err, backend.ErrBusy) || p.budget.used.Load() > 300<<10 {
+			p.t.Errorf("on a lane that is not read: %v, with %d bytes held", err, p.budget.used.Load())
 		}
-		p.mustFeed(wireParcel(ReliableOrdered, header{}, 0, body))
-		if _, err := p.TryReceive(nil); err != nil {
-			p.t.Error(err)
+		if err := fill(ReliableOrdered, 1064); !errors.Is(err, errOverBudget) || p.budget.used.Load() > 520<<10 {
+			p.t.Errorf("behind a gap: %v, with %d bytes held", err, p.budget.used.Load())
 		}
 	})
 }

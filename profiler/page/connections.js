@@ -9,8 +9,8 @@ class Detail {
   constructor() {
     const part = selector => this.row.querySelector(selector);
     this.facts = part(".facts");
-    this.wire = new Chart(part(".wire-chart"), { height: 110, format: rate, least: 1000 });
-    this.rtt = new Chart(part(".rtt-chart"), { height: 110, format: seconds, least: 0.001 });
+    this.wire = new Chart(part(".wire-chart"), { height: 126, format: rate, least: 1000 });
+    this.rtt = new Chart(part(".rtt-chart"), { height: 126, format: seconds, least: 0.001 });
     this.types = new Table(part(".types"), {
       key: t => t.Name,
       columns: [

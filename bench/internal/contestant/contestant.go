@@ -6,6 +6,7 @@ import (
 	"net/url"
 
 	"github.com/lanes/lanes/bench/internal/message"
+	"github.com/lanes/lanes/profiler"
 )
 
 // MaxUDPPayload fills an IPv4 packet of 1500 bytes, which no contestant may exceed.
@@ -63,6 +64,7 @@ type Contestant struct {
 var All = []Contestant{
 	{"udp", "udp", lanesTransport{scheme: "udp"}},
 	{"quic", "quic", lanesTransport{scheme: "quic"}},
+	{"udp-profiled", "udp", lanesTransport{scheme: "udp", profiler: profiler.New(nil)}},
 	{"quic-go", "quic-go", quicTransport{}},
 	{"quic-go-buffered", "quic-go", quicTransport{buffered: true}},
 	{"quic-go-1200", "quic-go", quicTransport{packetSize: 1200}},

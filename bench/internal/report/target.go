@@ -39,6 +39,9 @@ var targets = []target{
 	{"fair250", "udp+quic-go", workload.LeastShare, 20, nil},
 	{"fair250", "udp+udp", workload.LeastShare, 35, nil},
 
+	{"small", "udp-profiled", workload.MessageRate, 0.9, []string{"udp"}},
+	{"crowd", "udp-profiled", workload.TickCPU, 1.1, []string{"udp"}},
+
 	{"bulk", "quic", workload.Gbits, 0.9, []string{"quic-go-1200"}},
 	{"small", "quic", workload.MessageRate, 3, []string{"quic-go-1200"}},
 	{"pingpong", "quic", workload.MedianRTT, 1.25, []string{"quic-go-1200"}},

@@ -51,7 +51,7 @@ var All = []Workload{
 	},
 	{
 		Name: "small", About: "64-byte reliable ordered messages, one send each, flat out",
-		Entries: and(withTCP, "tcp-buffered", "quic-go-buffered", "quic-go-1200"), Metrics: []Metric{messageRate},
+		Entries: and(withTCP, "tcp-buffered", "quic-go-buffered", "quic-go-1200", "udp-profiled"), Metrics: []Metric{messageRate},
 		Plan: flatOutPlan, Clients: 1, Client: sending(flatOut(smallSize)),
 		Warmup: 500 * ms, Duration: 2 * time.Second,
 	},
@@ -64,7 +64,7 @@ var All = []Workload{
 	},
 	{
 		Name: "crowd", About: "clients at 30 Hz: one message up and four down each tick",
-		Entries: withTCP, Metrics: []Metric{tickCPU, delivered},
+		Entries: and(withTCP, "udp-profiled"), Metrics: []Metric{tickCPU, delivered},
 		Plan:    contestant.Plan{Channels: []message.Channel{message.Ordered, message.Unreliable}, Ticks: true},
 		Clients: 500, Server: hosting, Client: playing,
 		Warmup: time.Second, Duration: 4 * time.Second, Patience: time.Second,

@@ -2,7 +2,6 @@ package quicbackend
 
 import (
 	"cmp"
-	"encoding/binary"
 	"iter"
 	"net"
 	"sync"
@@ -71,18 +70,17 @@ func (r *batchReader) interrupt(time.Time) error {
 	return nil
 }
 
-// findOffload returns where in a write's control messages the request for segmentation lies, and its
-// segment size. All are zero if there is none.
-func findOffload(oob []byte) (from, to, segment int) {
-	for rest := oob; len(rest) > 0; from = to {
-		header, data, next, err := unix.ParseOneSocketControlMessage(rest)
+// offloadField returns the two bytes of a write's control messages that hold its segment size, or nil.
+func offloadField(oob []byte) []byte {
+	for len(oob) > 0 {
+		header, data, next, err := unix.ParseOneSocketControlMessage(oob)
 		if err != nil {
 			break
 		}
-		rest, to = next, len(oob)-len(next)
 		if header.Level == unix.IPPROTO_UDP && header.Type == unix.UDP_SEGMENT {
-			return from, to, int(binary.NativeEndian.Uint16(data))
+			return data
 		}
+		oob = next
 	}
-	return 0, 0, 0
+	return nil
 }

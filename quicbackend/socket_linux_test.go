@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -61,4 +62,19 @@ func TestLargePacketsGrow(t *testing.T) {
 		client.send(backend.Ordered, 1000, 10)
 		return client.link.Stats().MTU > 1400
 	})
+}
+
+func TestDatagramBurstKeepsItsOrder(t *testing.T) {
+	client, server := connectSockets(t, loopback(), loopback())
+	client.send(backend.Ordered, 1000, 1000) // opens the window
+	within(t, time.Minute, "confirmations", client.settled)
+	// No more than the 128 that quic-go holds for a slow reader.
+	for _, size := range []int{1000, 700, 1100, 1100, 600} {
+		client.send(backend.Unreliable, size, 20)
+		client.send(backend.Unreliable, size-100, 1)
+	}
+	within(t, time.Minute, "all datagrams", server.holds(func() bool { return len(server.delivered) == int(client.count) }))
+	if _, _, delivered := server.fates(); !slices.IsSorted(delivered) {
+		t.Errorf("delivered %v", delivered[1000:])
+	}
 }

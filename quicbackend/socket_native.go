@@ -1,6 +1,7 @@
 package quicbackend
 
 import (
+	"encoding/binary"
 	"errors"
 	"net"
 	"slices"
@@ -16,6 +17,7 @@ type nativeSocket struct {
 	*net.UDPConn
 	endpoint *endpoint
 	reader   *batchReader
+	train    train
 	sized    bool
 }
 
@@ -56,7 +58,7 @@ func (s *nativeSocket) SetReadDeadline(t time.Time) error { return s.reader.inte
 
 func (s *nativeSocket) WriteMsgUDP(p, oob []byte, addr *net.UDPAddr) (n, oobn int, err error) {
 	if len(p) > 0 && s.endpoint.taps.pass(packet{s, p, oob, addr}) {
-		s.send(p, oob, addr)
+		s.train.write(s, p, oob, addr)
 	}
 	return len(p), len(oob), nil
 }
@@ -65,16 +67,25 @@ func (s *nativeSocket) WriteMsgUDP(p, oob []byte, addr *net.UDPAddr) (n, oobn in
 // only one of the two errors, and has a data race.
 func (s *nativeSocket) send(p, oob []byte, addr net.Addr) {
 	to := addr.(*net.UDPAddr)
-	start, end, segment := findOffload(oob)
+	segment := segmentSize(oob)
 	s.endpoint.meter.Sent.Add(len(p), segment)
 	_, _, err := s.UDPConn.WriteMsgUDP(p, oob, to)
 	if !errors.Is(err, syscall.EIO) && !errors.Is(err, syscall.EINVAL) {
 		return
 	}
 	if segment > 0 {
-		oob = slices.Concat(oob[:start], oob[end:])
+		oob = slices.Clone(oob)
+		clear(offloadField(oob)) // to the kernel, zero is no segmentation
 		for packet := range slices.Chunk(p, segment) {
 			_, _, _ = s.UDPConn.WriteMsgUDP(packet, oob, to)
 		}
 	}
+}
+
+// segmentSize returns the length of the packets into which a write is to be cut, or zero.
+func segmentSize(oob []byte) int {
+	if field := offloadField(oob); field != nil {
+		return int(binary.NativeEndian.Uint16(field))
+	}
+	return 0
 }

@@ -38,5 +38,5 @@ func (r *batchReader) read(messages []ipv4.Message) (int, error) {
 
 func (r *batchReader) interrupt(t time.Time) error { return r.conn.SetReadDeadline(t) }
 
-// findOffload finds nothing: quic-go asks for segmentation only on Linux.
-func findOffload([]byte) (from, to, segment int) { return 0, 0, 0 }
+// offloadField finds nothing: quic-go asks for segmentation only on Linux.
+func offloadField([]byte) []byte { return nil }

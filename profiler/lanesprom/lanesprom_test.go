@@ -12,6 +12,7 @@ import (
 
 	"github.com/lanes/lanes"
 	"github.com/lanes/lanes/internal/lanetest"
+	"github.com/lanes/lanes/netsim"
 	"github.com/lanes/lanes/profiler"
 	"github.com/lanes/lanes/profiler/lanesprom"
 )
@@ -100,6 +101,26 @@ func TestSeveralSocketsShareARegistry(t *testing.T) {
 		values := scrape(t, registry)
 		if mesh, ok := values["lanes_connections socket=mesh"]; !ok || mesh != 0 || values["lanes_connections socket=game"] != 1 {
 			t.Errorf("got %v", values)
+		}
+	})
+}
+
+func TestACounterNeverFalls(t *testing.T) {
+	lanetest.RunOn(t, "udp", 1, lanetest.Clean, func(t *testing.T, w *lanetest.World) {
+		l := w.Listen(nil)
+		client, _ := w.Connect(l, nil)
+		registry := prometheus.NewPedanticRegistry()
+		registry.MustRegister(lanesprom.NewListenerCollector(l))
+		for _, delay := range []time.Duration{time.Second, time.Millisecond} { // the second overtakes the first
+			w.Impair(netsim.Link{Delay: delay})
+			lanetest.Must(t, client.Send(int(lanes.UnreliableUnordered), nil))
+			time.Sleep(10 * time.Millisecond)
+		}
+		for _, lost := range []uint64{1, 0} {
+			if got := scrape(t, registry)["lanes_messages_lost_total"]; got != 1 || l.Stats().MessagesLost != lost {
+				t.Errorf("the counter is %v while %d are lost", got, l.Stats().MessagesLost)
+			}
+			time.Sleep(2 * time.Second)
 		}
 	})
 }

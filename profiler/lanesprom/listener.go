@@ -31,12 +31,12 @@ var (
 
 // NewListenerCollector returns a collector of a listener's [lanes.ListenerStats]. It needs no profiler.
 func NewListenerCollector(l *lanes.Listener) prometheus.Collector {
-	return collector{listenerMetrics, func(out sink) { out.listener(l.Stats()) }}
+	return newCollector(listenerMetrics, func(out sink) { out.listener(l.Stats()) })
 }
 
 // NewPacketConnCollector is [NewListenerCollector] for a [lanes.PacketConn].
 func NewPacketConnCollector(p *lanes.PacketConn) prometheus.Collector {
-	return collector{listenerMetrics, func(out sink) { out.listener(p.Stats().ListenerStats) }}
+	return newCollector(listenerMetrics, func(out sink) { out.listener(p.Stats().ListenerStats) })
 }
 
 func (out sink) listener(s lanes.ListenerStats) {

@@ -3,6 +3,7 @@ package lanesprom
 import (
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -37,20 +38,46 @@ func (s *metricSet) gauge(name, help string, labels ...string) metric {
 type collector struct {
 	metrics metricSet
 	collect func(sink)
+
+	mu    sync.Mutex
+	peaks map[series]float64 // of counters
 }
 
-func (c collector) Describe(out chan<- *prometheus.Desc) {
+type series struct {
+	desc   *prometheus.Desc
+	labels string
+}
+
+func newCollector(metrics metricSet, collect func(sink)) *collector {
+	return &collector{metrics: metrics, collect: collect, peaks: make(map[series]float64)}
+}
+
+func (c *collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range c.metrics.descs {
 		out <- desc
 	}
 }
 
-func (c collector) Collect(out chan<- prometheus.Metric) { c.collect(out) }
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.collect(sink{out, c.peaks})
+}
 
-type sink chan<- prometheus.Metric
+type sink struct {
+	metrics chan<- prometheus.Metric
+	peaks   map[series]float64
+}
 
+// put reports a value. A count of losses falls when something was only late, and Prometheus would take
+// that for a restart, so a counter holds its peak.
 func (out sink) put(m metric, value float64, labels ...string) {
-	out <- prometheus.MustNewConstMetric(m.desc, m.kind, value, labels...)
+	if m.kind == prometheus.CounterValue {
+		key := series{m.desc, strings.Join(labels, "\x00")}
+		value = max(value, out.peaks[key])
+		out.peaks[key] = value
+	}
+	out.metrics <- prometheus.MustNewConstMetric(m.desc, m.kind, value, labels...)
 }
 
 // both reports a metric whose last label is the direction.

@@ -21,7 +21,7 @@ var (
 // NewProfilerCollector returns a collector of traffic by payload type and by lane.
 // [profiler.Config.MaxTypes] bounds the values of the label "type".
 func NewProfilerCollector(p *profiler.Profiler) prometheus.Collector {
-	return collector{profilerMetrics, func(out sink) { out.profile(p.Snapshot()) }}
+	return newCollector(profilerMetrics, func(out sink) { out.profile(p.Snapshot()) })
 }
 
 func (out sink) profile(s *profiler.Snapshot) {

@@ -214,8 +214,7 @@ func (l *Listener) vacate(c *Conn) {
 
 // unseat forgets a connection that has ended.
 func (l *Listener) unseat(c *Conn) {
-	totals := c.Stats().Totals
-	totals.ReceiveQueue = 0
+	totals := c.finalTotals()
 	l.mu.Lock()
 	l.vacate(c)
 	delete(l.conns, c)

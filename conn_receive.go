@@ -162,7 +162,7 @@ func (r *receiver) deliver(fit fit, buf []byte) (Message, error) {
 		c.unlock()
 		return m, nil
 	}
-	err := r.count(fit, size, len(buf), size)
+	err := r.count(fit, a.label, size, len(buf), size)
 	if a.block {
 		m.Data = fit.buffer(buf, size)
 		a.read(m.Data)
@@ -194,13 +194,13 @@ func (f fit) buffer(buf []byte, size int) []byte {
 
 // count notes the read of a message of size bytes into room, and returns the read's error.
 // carried is its size on the way.
-func (r *receiver) count(fit fit, size, room, carried int) error {
+func (r *receiver) count(fit fit, label string, size, room, carried int) error {
 	if fit == fitGrow || size <= room {
 		r.stats.messages++
 		r.stats.bytes += uint64(carried)
 		return nil
 	}
-	r.drop(&r.stats, Traffic{Drop: DropCutShort, Messages: 1, Bytes: carried})
+	r.drop(&r.stats, Traffic{Drop: DropCutShort, Label: label, Messages: 1, Bytes: carried})
 	if r.Kind.reliable() {
 		return io.ErrShortBuffer
 	}
@@ -210,7 +210,7 @@ func (r *receiver) count(fit fit, size, room, carried int) error {
 // deliverWrapped is deliver for a message that must be decrypted or decompressed, which is done unlocked.
 func (r *receiver) deliverWrapped(m Message, fit fit, buf []byte) (Message, error) {
 	c, a := r.conn, r.inbox.head
-	carried, stage, limit := a.unread(), a.stage, c.sizeLimit(a.reliable)
+	carried, stage, label, limit := a.unread(), a.stage, a.label, c.sizeLimit(a.reliable)
 	w, raw := newWrapping(carried)
 	if w.compressed = a.compressed; a.key != 0 {
 		w.opener = c.openers[a.key-1]
@@ -234,7 +234,7 @@ func (r *receiver) deliverWrapped(m Message, fit fit, buf []byte) (Message, erro
 		r.stats.bytes += uint64(carried) - uint64(len(message)-n) // reading the rest adds its length
 		return m, nil
 	}
-	return m, r.count(fit, len(message), len(buf), carried)
+	return m, r.count(fit, label, len(message), len(buf), carried)
 }
 
 // reject ends the connection over a message that cannot be unwrapped. What follows it is not delivered,

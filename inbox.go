@@ -60,6 +60,8 @@ func (r *receiver) enqueue(h *header, batch []byte, long *arrival, messages int)
 		if a = in.tail; a == nil || !a.takes(h) {
 			a = newBlock(h, max(h.size, in.nextBlock()))
 			r.link(a)
+		} else if a.label != h.label {
+			a.label = "" // a drop from a mixed block must not be blamed on one type
 		}
 		a.pieces[0].data = append(a.pieces[0].data, batch...)
 		a.size += h.size
@@ -178,6 +180,15 @@ func (a *arrival) unread() int {
 		a.at, a.left, a.begun = a.at+width, int(n), true
 	}
 	return a.left
+}
+
+// unreadPayload returns the bytes of all that is left of its messages.
+func (a *arrival) unreadPayload() (bytes int) {
+	for rest := *a; rest.messages > 0; rest.messages-- {
+		bytes += rest.unread()
+		rest.at, rest.begun = rest.at+rest.left, false
+	}
+	return bytes
 }
 
 // read fills dst from the current message.

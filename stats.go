@@ -243,3 +243,21 @@ func (l *laneInfo) drop(stats *counters, t Traffic) {
 	stats.droppedBytes += uint64(t.Bytes)
 	l.traffic(t)
 }
+
+// finalTotals returns what an ended connection adds to its listener's totals. Messages that it still holds
+// count as received, since the listener does not hear of them again.
+func (c *Conn) finalTotals() Totals {
+	totals := Totals{Wire: c.Stats().Wire}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i := range c.receivers {
+		counts := c.laneCounts(i, mono.Now())
+		for a := c.receivers[i].inbox.head; a != nil; a = a.next {
+			counts.MessagesReceived += uint64(a.messages)
+			counts.PayloadReceived += uint64(a.unreadPayload())
+		}
+		counts.ReceiveQueue = 0
+		totals.Counts.Add(&counts)
+	}
+	return totals
+}

@@ -21,6 +21,7 @@ const packetOverhead = baseMTU - backend.MinRoom
 // and transmit fills a batch and says when to call it again.
 type conn struct {
 	endpoint   *endpoint
+	sender     *sender
 	id, peerID connID
 	dialed     bool
 	token      resetToken // of a dialed connection
@@ -59,6 +60,7 @@ func newConn(h *handshake, rtt time.Duration) *conn {
 	keys := &h.levels[typeAdmission]
 	c := &conn{
 		endpoint: h.endpoint,
+		sender:   h.sender,
 		id:       h.id,
 		peerID:   h.peerID,
 		dialed:   h.dialing,
@@ -114,7 +116,7 @@ func (c *conn) Start(s backend.Session, live backend.Liveness) {
 	c.Wake(false)
 }
 
-func (c *conn) Wake(inline bool) { c.endpoint.sender.wake(c, inline) }
+func (c *conn) Wake(inline bool) { c.sender.wake(c, inline) }
 
 func (c *conn) Probe() {
 	c.mu.Lock()

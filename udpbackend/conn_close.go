@@ -47,11 +47,10 @@ func (c *conn) fail(g backend.Goodbye, remote bool) {
 }
 
 func (c *conn) Close(g backend.Goodbye) {
-	s := c.endpoint.sender
-	s.send(func(out *batch) { // which waits for packets that were pulled earlier to leave
+	c.sender.send(func(out *batch) { // which waits for packets that were pulled earlier to leave
 		now := mono.Now()
 		c.transmit(now, out)
-		s.timers.remove(c)
+		c.sender.timers.remove(c)
 
 		c.mu.Lock()
 		defer c.mu.Unlock()

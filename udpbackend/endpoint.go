@@ -18,13 +18,15 @@ import (
 	"github.com/lanes/lanes/internal/socket"
 )
 
-// An endpoint has two goroutines, a reader and a sender, for all of its connections. A handshake has its own.
+// An endpoint has two goroutines for each socket, a reader and a sender, which serve all of its connections.
+// A handshake has its own.
 //
 // Locks are taken in this order: the sender's baton, a connection's mutex, and then any one other.
 type endpoint struct {
 	config   backend.Config
 	socket   *socket.Socket
-	sender   *sender
+	sender   *sender // of socket
+	shards   []shard
 	listener atomic.Pointer[listener]
 
 	ctx     context.Context // ends when the endpoint is closed or its socket fails
@@ -34,7 +36,7 @@ type endpoint struct {
 	meter                         backend.Meter
 	garbage, badVersion, deferred atomic.Uint64
 
-	mu         sync.Mutex
+	mu         sync.RWMutex
 	conns      map[connID]*conn
 	byToken    map[resetToken]*conn
 	handshakes map[connID]*handshake
@@ -43,22 +45,15 @@ type endpoint struct {
 
 // New starts an endpoint on the socket in cfg.
 func New(cfg backend.Config) backend.Endpoint {
-	s := socket.New(cfg.Socket, cfg.Exclusive)
 	e := &endpoint{
 		config:     cfg,
-		socket:     s,
+		socket:     socket.New(cfg.Socket, cfg.Exclusive),
 		conns:      make(map[connID]*conn),
 		byToken:    make(map[resetToken]*conn),
 		handshakes: make(map[connID]*handshake),
 	}
-	e.sender = newSender(s, &e.meter.Sent)
 	e.ctx, e.cancel = context.WithCancelCause(context.Background())
-	e.workers.Go(func() { e.sender.serve(e.ctx.Done()) })
-	go func() { // Close waits for this one through Socket.Stop
-		if err := s.Serve((&reader{endpoint: e}).handle); err != nil {
-			e.fail(err)
-		}
-	}()
+	e.sender = e.serve(e.socket)
 	return e
 }
 
@@ -84,7 +79,13 @@ func (e *endpoint) Close() {
 	e.cancel(net.ErrClosed) // under the lock, so that no handshake starts after it
 	e.mu.Unlock()
 	e.socket.Stop()
+	for _, s := range e.shards {
+		s.socket.Stop()
+	}
 	e.workers.Wait()
+	for _, s := range e.shards {
+		_ = s.conn.Close() // nothing is buffered that an error could speak of
+	}
 }
 
 // A route is what a connection ID leads to. A connection and its handshake overlap for a while.
@@ -101,14 +102,14 @@ func (e *endpoint) route(now mono.Time, id connID) route {
 }
 
 func (e *endpoint) conn(id connID) *conn {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	e.mu.RLock()
+	defer e.mu.RUnlock()
 	return e.conns[id]
 }
 
 func (e *endpoint) connByToken(token resetToken) *conn {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	e.mu.RLock()
+	defer e.mu.RUnlock()
 	return e.byToken[token]
 }
 

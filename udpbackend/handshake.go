@@ -51,6 +51,7 @@ type level struct {
 // shows that its sender has all of the level before. One goroutine owns it; others only post to it.
 type handshake struct {
 	endpoint *endpoint
+	sender   *sender
 	id       connID
 	dialing  bool
 	inbox    chan arrival
@@ -74,7 +75,7 @@ type handshake struct {
 }
 
 func newHandshake(e *endpoint, id connID, path socket.Path) *handshake {
-	return &handshake{endpoint: e, id: id, path: path, inbox: make(chan arrival, inboxSize)}
+	return &handshake{endpoint: e, sender: e.sender, id: id, path: path, inbox: make(chan arrival, inboxSize)}
 }
 
 // post hands a copy of a packet to the handshake's goroutine, and reports false if it cannot be valid.
@@ -224,7 +225,7 @@ func (h *handshake) sendFlight() (sent bool) {
 	start := int(turn * float64(len(flight)))
 	h.unsent = false
 	h.flights++
-	h.endpoint.sender.send(func(out *batch) {
+	h.sender.send(func(out *batch) {
 		for _, p := range slices.Concat(flight[start:], flight[:start]) {
 			h.appendPacket(out, p.level, p.frame)
 		}
@@ -234,7 +235,7 @@ func (h *handshake) sendFlight() (sent bool) {
 
 // sendFrame sends a frame in n packets, at the highest level that both ends are known to have keys for.
 func (h *handshake) sendFrame(f handshakeFrame, n int) {
-	h.endpoint.sender.send(func(out *batch) {
+	h.sender.send(func(out *batch) {
 		for range n {
 			h.appendPacket(out, h.reached, f)
 		}

@@ -38,6 +38,7 @@ func (e *endpoint) Listen(listening backend.Listening) error {
 	}
 	l.ctx, l.stop = context.WithCancel(e.ctx)
 	e.listener.Store(l)
+	e.addShards()
 	return nil
 }
 
@@ -50,14 +51,14 @@ func (e *endpoint) StopListening() {
 func (l *listener) accepting() bool { return l != nil && l.ctx.Err() == nil }
 
 // begin starts a handshake with its first packet, if there is room. It reports false for garbage.
-func (l *listener) begin(id, dialer connID, path socket.Path, packet []byte) bool {
+func (l *listener) begin(via *sender, id, dialer connID, path socket.Path, packet []byte) bool {
 	host := path.Remote.Addr()
 	if !l.gate.Enter(host) {
 		l.endpoint.deferred.Add(1)
 		return true
 	}
 	a := &acceptance{listener: l, handshake: newHandshake(l.endpoint, id, path), verdict: make(chan verdict, 1)}
-	a.peerID = dialer
+	a.sender, a.peerID = via, dialer
 	a.leave = func() { l.gate.Leave(host) }
 	if !a.post(path, packet) || l.endpoint.beginHandshake(a.handshake) != nil {
 		a.leave()

@@ -11,6 +11,7 @@ import (
 // A reader routes the packets that arrive, and answers those that need no state.
 type reader struct {
 	*endpoint
+	sender  *sender // of the same socket
 	now     mono.Time
 	current *conn  // the connection of the last Data packet, until it is settled
 	flush   bool   // connections were put on the sender's ready list
@@ -41,10 +42,19 @@ func (r *reader) handle(batch []socket.Datagrams) {
 }
 
 func (r *reader) settle() {
-	if c := r.current; c != nil {
-		r.current = nil
-		c.settle()
-		r.flush = r.sender.enqueue(c) || r.flush
+	c := r.current
+	if c == nil {
+		return
+	}
+	r.current = nil
+	c.settle()
+	switch {
+	case !c.sender.enqueue(c):
+	case c.sender == r.sender:
+		r.flush = true
+	default: // it has moved, or was dialed from a listener
+		c.sender.inline.Store(true)
+		c.sender.flush()
 	}
 }
 
@@ -138,7 +148,7 @@ func (r *reader) onHandshake(path socket.Path, packet []byte) bool {
 	case to.handshake != nil:
 		return to.handshake.post(path, packet)
 	case typeOf(packet) == typeInitial && l.accepting():
-		return l.begin(id, dialer, path, packet)
+		return l.begin(r.sender, id, dialer, path, packet)
 	default: // a straggler of a handshake that failed
 		return true
 	}

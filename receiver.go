@@ -242,7 +242,7 @@ func (r *receiver) accept(h *header, start []byte, long *arrival) error {
 	}
 	var why DropReason
 	switch {
-	case r.conn.closed:
+	case r.conn.closed || !h.reliable && r.finished(): // a reader may have been told io.EOF
 		why = DropClosed
 	case r.stale(h):
 		why = DropStale

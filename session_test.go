@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"io"
 	"log/slog"
 	"math"
 	"net/netip"
@@ -332,6 +333,17 @@ func TestConfirmedBehindAGapIsNotYetDelivered(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestNoMessageFollowsEOF(t *testing.T) {
+	withPuppet(t, nil, func(p *puppet) {
+		for _, chunk := range [][]byte{wireNotice(noticeEnd, UnreliableUnordered, 0, 1, 0), wireEmpty(UnreliableUnordered, header{})} {
+			p.mustFeed(chunk)
+			if _, err := p.TryReceive(nil, int(UnreliableUnordered)); !errors.Is(err, io.EOF) {
+				p.t.Errorf("the read returned %v", err)
+			}
+		}
+	})
 }
 
 func TestEachMessageOfABatchIsCounted(t *testing.T) {

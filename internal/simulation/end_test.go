@@ -194,8 +194,7 @@ func (e *end) readOne(lane int, buf []byte) (err error) {
 	return nil
 }
 
-// sweep reads what is left: an unreliable message that came after its lane's end, or one that waits for an
-// epoch that a failed connection will never complete.
+// sweep reads the messages that wait for an epoch which a failed connection will never complete.
 func (e *end) sweep() {
 	for lane := range e.in.lanes {
 		for {
@@ -203,7 +202,11 @@ func (e *end) sweep() {
 			if err != nil {
 				break
 			}
-			e.in.locked(func() { e.in.see(sighting{Message: m, hasPhase: true}) })
+			e.in.locked(func() {
+				if e.in.see(sighting{Message: m, hasPhase: true}); isEOF(cmp.Or(e.readErr[lane], e.readErr[0])) {
+					e.in.failf("lane %d has a message after io.EOF", lane)
+				}
+			})
 		}
 	}
 }

@@ -14,8 +14,7 @@ import (
 // s itself was bound without SO_REUSEPORT, as a second listener's would be. So a port that is in use is
 // still refused.
 func (s *Socket) Share(n int) (conns []net.PacketConn) {
-	w, exclusive := s.writer.(*batchWriter)
-	if !exclusive || n <= 0 || !w.set(unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) {
+	if !s.exclusive || n <= 0 || !s.writer.(*batchWriter).set(unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) {
 		return nil
 	}
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {

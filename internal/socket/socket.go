@@ -1,8 +1,8 @@
 // Package socket moves UDP packets in batches.
 //
-// On Linux, a socket that is ours alone uses recvmmsg with receive offload (GRO) and sendmmsg with
-// segmentation offload (GSO). Setting LANES_DISABLE_GSO=1 turns both offloads off. Every other socket takes
-// a plain path that moves one packet per call and otherwise behaves the same.
+// On Linux, a *net.UDPConn uses recvmmsg, and sendmmsg with segmentation offload (GSO). One that is ours
+// alone has receive offload (GRO) too. Setting LANES_DISABLE_GSO=1 turns both offloads off. Every other socket
+// takes a plain path that moves one packet per call and otherwise behaves the same.
 package socket
 
 import (
@@ -79,6 +79,7 @@ type Socket struct {
 	pc           net.PacketConn
 	reader       reader
 	writer       writer
+	exclusive    bool
 	dontFragment bool
 
 	mu       sync.Mutex // orders the start of Serve and Stop
@@ -95,10 +96,13 @@ type Socket struct {
 func New(pc net.PacketConn, exclusive bool) *Socket {
 	p := newPlain(pc)
 	s := &Socket{pc: pc, reader: p, writer: p}
-	if conn, ok := pc.(*net.UDPConn); ok && exclusive {
+	if conn, ok := pc.(*net.UDPConn); ok {
 		if u, err := newUDPSocket(conn); err == nil {
-			u.growBuffers()
-			s.tune(u)
+			if s.exclusive = exclusive; exclusive {
+				u.growBuffers()
+				s.tune(u)
+			}
+			s.batch(u)
 		}
 	}
 	return s

@@ -21,11 +21,20 @@ func (s *Socket) tune(u udpSocket) {
 		u.askLocalAddrs(unix.IP_PKTINFO)
 	}
 
-	gso := false
-	if os.Getenv("LANES_DISABLE_GSO") != "1" {
+	if offloadAllowed() {
 		u.set(unix.IPPROTO_UDP, unix.UDP_GRO, 1)
-		// Zero changes nothing, but fails on a kernel that would send the segments as one packet.
-		gso = u.set(unix.IPPROTO_UDP, unix.UDP_SEGMENT, 0)
 	}
+}
+
+func offloadAllowed() bool { return os.Getenv("LANES_DISABLE_GSO") != "1" }
+
+// batch moves s to the batched path, which needs no option set.
+func (s *Socket) batch(u udpSocket) {
+	gso := false
+	_ = u.raw.Control(func(fd uintptr) { // a closed socket fails its first read
+		// A kernel that lacks the option would send the segments as one packet.
+		_, err := unix.GetsockoptInt(int(fd), unix.IPPROTO_UDP, unix.UDP_SEGMENT)
+		gso = err == nil && offloadAllowed()
+	})
 	s.reader, s.writer = newBatchReader(u), newBatchWriter(u, gso)
 }

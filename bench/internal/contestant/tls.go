@@ -31,6 +31,16 @@ func serverTLS() (cfg *tls.Config, query string, err error) {
 	}, hex.EncodeToString(der), nil
 }
 
+// TLSPair returns the configs of a server and of a client that trusts it.
+func TLSPair() (server, client *tls.Config, err error) {
+	server, query, err := serverTLS()
+	if err != nil {
+		return nil, nil, err
+	}
+	client, err = clientTLS(&url.URL{RawQuery: query})
+	return server, client, err
+}
+
 func clientTLS(u *url.URL) (*tls.Config, error) {
 	der, err := hex.DecodeString(u.RawQuery)
 	if err != nil {

@@ -16,7 +16,9 @@ func (r *Ring[T]) Len() int { return int(r.n) }
 // At returns the item that has i others before it.
 func (r *Ring[T]) At(i int) T { return *r.slot(i) }
 
-func (r *Ring[T]) slot(i int) *T { return &r.slots[(int(r.head)+i)&(len(r.slots)-1)] }
+func (r *Ring[T]) slot(i int) *T { return &r.slots[r.index(i)] }
+
+func (r *Ring[T]) index(i int) int { return (int(r.head) + i) & (len(r.slots) - 1) }
 
 // Push adds v at the back.
 func (r *Ring[T]) Push(v T) {
@@ -37,13 +39,9 @@ func (r *Ring[T]) Insert(i int, v T) {
 	}
 	if i < r.Len()/2 {
 		r.head = (r.head - 1) & int32(len(r.slots)-1)
-		for j := range i {
-			*r.slot(j) = r.At(j + 1)
-		}
+		r.moveDown(0, i)
 	} else {
-		for j := r.Len(); j > i; j-- {
-			*r.slot(j) = r.At(j - 1)
-		}
+		r.moveUp(i, r.Len())
 	}
 	*r.slot(i) = v
 	r.n++
@@ -54,21 +52,36 @@ func (r *Ring[T]) Remove(i int) T {
 	var zero T
 	v := r.At(i)
 	if i <= r.Len()/2 {
-		for j := i; j > 0; j-- {
-			*r.slot(j) = r.At(j - 1)
+		if i > 0 {
+			r.moveUp(0, i)
 		}
 		*r.slot(0) = zero
 		r.head = (r.head + 1) & int32(len(r.slots)-1)
 	} else {
-		for j := i + 1; j < r.Len(); j++ {
-			*r.slot(j - 1) = r.At(j)
-		}
+		r.moveDown(i, r.Len()-1)
 		*r.slot(r.Len() - 1) = zero
 	}
 	if r.n--; r.n == 0 && len(r.slots) > keep {
 		*r = Ring[T]{}
 	}
 	return v
+}
+
+// moveDown moves the items in (from, to] one place toward the front, a run of slots at a time.
+func (r *Ring[T]) moveDown(from, to int) {
+	for from < to {
+		src := r.slots[r.index(from+1):]
+		from += copy(r.slots[r.index(from):], src[:min(len(src), to-from)])
+	}
+}
+
+// moveUp moves the items in [from, to) one place toward the back.
+func (r *Ring[T]) moveUp(from, to int) {
+	for from < to {
+		dstEnd, srcEnd := r.index(to)+1, r.index(to-1)+1
+		n := min(to-from, dstEnd, srcEnd)
+		to -= copy(r.slots[dstEnd-n:dstEnd], r.slots[srcEnd-n:srcEnd])
+	}
 }
 
 func (r *Ring[T]) grow() {

@@ -159,7 +159,7 @@ func (r *run) drive(i int) {
 // probe sends on each lane once all is quiet, when not even an unreliable message has a reason to be lost.
 func (r *run) probe(e *end) error {
 	<-r.healed
-	time.Sleep(timeout / 3) // a keep-alive tells the listener where the dialer has gone
+	time.Sleep(timeout) // a keep-alive tells the listener where the dialer has gone
 	for busy := true; busy && e.conn.Err() == nil; time.Sleep(settling) {
 		busy = e.conn.Stats().SendQueue > 0 || e.peer.conn.Stats().ReceiveQueue > 0
 	}

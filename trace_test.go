@@ -128,3 +128,17 @@ func TestLabelsCostNothingUnlessAnEndTraces(t *testing.T) {
 		}
 	})
 }
+
+func TestTraceNamesAMessageThatIsCutShort(t *testing.T) {
+	lanetest.Run(t, lanetest.Clean, func(t *testing.T, w *lanetest.World) {
+		var in traceLog
+		client, server := w.Connect(w.Listen(in.config()), nil)
+		must(t, client.Send(uu, make([]byte, 100), lanes.WithLabel("voice")))
+		_, err := server.Lane(uu).Read(make([]byte, 10))
+		must(t, err)
+		in.want(t, map[lanes.Traffic][2]int{
+			{Lane: uu, Label: "voice"}:                           {1, 100},
+			{Lane: uu, Label: "voice", Drop: lanes.DropCutShort}: {1, 100},
+		})
+	})
+}

@@ -100,7 +100,7 @@ func (r *receiver) link(a *arrival) {
 		in.tail.next = a
 	}
 	in.tail = a
-	r.conn.memory.add(a.memory)
+	r.conn.memory.addInbound(a.memory)
 	if !a.reliable {
 		in.loose += a.weight()
 	}
@@ -127,7 +127,7 @@ func (r *receiver) unlink() *arrival {
 		}
 	}
 	in.bytes -= a.size
-	r.conn.memory.add(-a.memory)
+	r.conn.memory.addInbound(-a.memory)
 	if a.reliable {
 		r.consume(a.credit)
 	} else {
@@ -147,7 +147,7 @@ func (r *receiver) putBack(s stage, rest []byte) {
 		in.tail = a
 	}
 	in.bytes += a.size
-	r.conn.memory.add(a.memory)
+	r.conn.memory.addInbound(a.memory)
 	r.conn.readable |= r.bit()
 	r.conn.events.Read |= r.bit()
 }

@@ -213,7 +213,7 @@ func (r *receiver) measure(h *header, start []byte) (messages, bytes int, err er
 
 // charge counts memory that a held parcel has taken, or given back.
 func (r *receiver) charge(a *arrival, n int) {
-	r.conn.memory.add(n)
+	r.conn.memory.addInbound(n)
 	if !a.reliable {
 		r.loose += n
 	}

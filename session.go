@@ -91,7 +91,7 @@ func (s session) Deliver(now mono.Time, data []byte) error {
 		return backend.ErrBusy // the peer must not take it for delivered
 	}
 	busy := s.memory.over(1) && !s.wanted(data)
-	if !busy && s.memory.over(2) && s.memory.held > 2*int64(s.sizeLimit(true)) {
+	if !busy && s.memory.forfeit(s.sizeLimit(true)) {
 		return errOverBudget
 	}
 	var c chunk

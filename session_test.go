@@ -262,6 +262,28 @@ func TestSpentBudgetTakesOnlyWhatAReaderNeeds(t *testing.T) {
 	})
 }
 
+func TestCrowdCannotOutgrowTheBudget(t *testing.T) {
+	const limit, largest, crowd = 1 << 20, 1 << 20, 100
+	withPuppet(t, &Config{MemoryBudget: limit, MaxMessageSize: largest}, func(p *puppet) {
+		closed := 0
+		for range crowd {
+			c := newConn(p.cfg, p.log, defaultLanes, &p.budget)
+			defer c.Abort(0, "")
+			var err error
+			for at := 0; at < largest && err == nil; at += 8 << 10 { // each fragment earns 8 KiB
+				err = session{c}.Deliver(mono.Now(), wireParcel(ReliableOrdered, header{size: largest}, at, make([]byte, minFragment)))
+			}
+			if errors.Is(err, errOverBudget) {
+				c.Abort(0, "")
+				closed++
+			}
+		}
+		if used := p.budget.used.Load(); used > 2*limit+4*largest+tightWindow || closed == crowd {
+			p.t.Errorf("%d bytes are held, and %d connections were closed", used, closed)
+		}
+	})
+}
+
 // The reader waits for an epoch to end on a lane that the sender will serve only after this one.
 func TestSpentBudgetDoesNotDeadlockOnAnEpoch(t *testing.T) {
 	withPuppet(t, &Config{MemoryBudget: 256 << 10}, func(p *puppet) {

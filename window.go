@@ -65,8 +65,14 @@ type budget struct {
 
 // An account is one connection's part of a budget. The connection's lock guards it.
 type account struct {
-	budget *budget // nil is no limit
-	held   int64
+	budget  *budget // nil is no limit
+	held    int64
+	inbound int64 // the part of that which the peer has sent
+}
+
+func (a *account) addInbound(n int) {
+	a.inbound += int64(n)
+	a.add(n)
 }
 
 func (a *account) add(n int) {
@@ -82,6 +88,13 @@ func (a *account) tight() bool { return a.budget != nil && a.budget.used.Load() 
 // over reports whether the budget is spent so many times over, and this connection holds its share.
 func (a *account) over(times int64) bool {
 	return a.held > tightWindow && a.budget != nil && a.budget.used.Load()/times > a.budget.limit
+}
+
+// forfeit reports whether the connection must be closed to save memory. A few messages of the largest size
+// may finish however small the budget is, but not one for each connection.
+func (a *account) forfeit(largest int) bool {
+	spare := 2 * int64(largest)
+	return a.over(2) && (a.held > spare || a.inbound > tightWindow && (a.budget.used.Load()-2*spare)/2 > a.budget.limit)
 }
 
 // close gives back all that is held.

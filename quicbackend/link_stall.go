@@ -2,7 +2,6 @@ package quicbackend
 
 import (
 	"net"
-	"sync"
 	"time"
 
 	"github.com/quic-go/quic-go"
@@ -12,6 +11,8 @@ import (
 
 const (
 	nudgeInterval = 200 * time.Millisecond
+	// replyInterval spaces the repeats that the peer's packets prompt. The peer keeps old keys for longer.
+	replyInterval = 50 * time.Millisecond
 	// shortestProbe is the length of a packet that is taken to hold more than an acknowledgement.
 	shortestProbe = 60
 	// leastWindow is the smallest congestion window (RFC 9002 §7.2).
@@ -25,9 +26,10 @@ const (
 //
 // The caller of each of the link's methods here holds its lock.
 type stall struct {
-	nudgeAt  mono.Time // Never while no confirmation is awaited
-	probed   bool
-	recorder *recorder // set during a stall, and while keep-alives go unanswered
+	nudgeAt           mono.Time // Never while no confirmation is awaited
+	heardAt           mono.Time
+	suspected, probed bool
+	recorder          *recorder // set during a stall, and while keep-alives go unanswered
 }
 
 // A doubt is whether the peer fell silent because it had no more to send, or because our acknowledgements
@@ -48,7 +50,7 @@ func (d *doubt) due(now mono.Time, received uint64) bool {
 // confirmed notes a confirmation, which may be the last before the peer falls silent.
 func (l *link) confirmed(now mono.Time) {
 	if l.conn.ConnectionStats().BytesReceived-l.doubt.cleared >= leastWindow {
-		l.doubt.at = now.Add(max(lookAfter, l.patience))
+		l.doubt.at = now.Add(lookAfter)
 		l.wakeAt(now, l.doubt.at)
 	}
 }
@@ -59,47 +61,49 @@ type recorder struct {
 	addr net.Addr
 
 	probe echo // the last packet that asks for an acknowledgement
-	// reply is the first packet since the peer's last burst, and so acknowledges it. quic-go acknowledges
-	// nothing twice, not even if the peer repeats it.
-	reply echo
+	// One of the first two packets since the peer's last burst acknowledges it; the first may have been made
+	// earlier. quic-go acknowledges nothing twice, not even if the peer repeats it.
+	replies [2]echo
 
-	mu        sync.Mutex
+	// These belong to record, since quic-go writes to one address from one goroutine at a time.
 	received  uint64 // quic-go's count of packets at the last write
 	repliedAt mono.Time
+	next      int // the reply to keep next
 }
 
 func (r *recorder) record(p packet) bool {
+	now, before := mono.Now(), r.received
+	r.received = r.conn.ConnectionStats().PacketsReceived
+	if r.received != before && now.Sub(r.repliedAt) >= replyInterval {
+		// What arrived may show that the path is back. The old packets must then go first: p may
+		// acknowledge nothing new, and may let the peer discard the keys that they need.
+		r.repeat()
+		r.repliedAt, r.next = now, 0
+	}
 	if len(p.data) >= shortestProbe && len(p.data) <= maxPacketSize {
 		r.probe.keep(p)
 	}
-	if r.isReply() {
-		// What arrived may only show that the path is back, in which case p acknowledges nothing new.
-		r.reply.repeat()
-		r.reply.keep(p)
+	if r.repliedAt != 0 && r.next < len(r.replies) {
+		if size := segmentSize(p.oob); size > 0 {
+			p.data = p.data[:min(size, len(p.data))]
+		}
+		r.replies[r.next].keep(p)
+		r.next++
 	}
-	return true
-}
-
-func (r *recorder) isReply() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now, before := mono.Now(), r.received
-	r.received = r.conn.ConnectionStats().PacketsReceived
-	if r.received == before || now.Sub(r.repliedAt) < nudgeInterval/2 {
-		return false
-	}
-	r.repliedAt = now
 	return true
 }
 
 func (r *recorder) repeat() {
-	r.reply.repeat()
+	for i := range r.replies {
+		r.replies[i].repeat()
+	}
 	r.probe.repeat()
 }
 
 func (l *link) awaitConfirmation(now mono.Time) {
 	if l.stall.nudgeAt == mono.Never {
-		l.stall.nudgeAt = now.Add(2 * l.patience)
+		// Just before quic-go's first probe, unless the path is so short that its next ones soon follow.
+		l.stall.nudgeAt = now.Add(max(lookAfter, l.rtt+confirmDelay))
 		l.wakeAt(now, l.stall.nudgeAt)
 	}
 }
@@ -118,15 +122,35 @@ func (l *link) repeatRecorded() {
 	}
 }
 
+// overdue only begins to record the first time, since the confirmation may just be late.
+func (l *link) overdue(now mono.Time) {
+	if l.stall.suspected {
+		l.nudge(now)
+		return
+	}
+	l.startRecording()
+	l.stall.suspected, l.stall.nudgeAt = true, now.Add(l.patience)
+}
+
 // nudge first asks for the confirmation that will end the stall.
 func (l *link) nudge(now mono.Time) {
 	l.repeatRecorded()
 	l.startRecording()
 	if !l.stall.probed {
-		l.stall.probed = true
+		l.stall.suspected, l.stall.probed = true, true
 		l.sendProbe()
 	}
 	l.stall.nudgeAt = now.Add(max(nudgeInterval, l.rtt))
+	if now.Sub(l.stall.heardAt) < replyInterval {
+		l.hastenNudge(now)
+	}
+}
+
+// hastenNudge has the old packets follow our acknowledgement of what was heard. If that gets through with
+// newer keys, the peer soon discards theirs.
+func (l *link) hastenNudge(now mono.Time) {
+	l.stall.nudgeAt = min(l.stall.nudgeAt, now.Add(max(replyInterval, l.rtt)))
+	l.wakeAt(now, l.stall.nudgeAt)
 }
 
 func (l *link) stopRecording() {

@@ -93,6 +93,8 @@ func (l *link) tick() {
 	}
 	now, stats := mono.Now(), l.conn.ConnectionStats()
 	l.timerAt = mono.Never
+	// Packets that nobody was looking for may have come long ago, so they put off no keep-alive.
+	idleDue := l.vitals.askedAt == 0 && !l.vitals.spoke && now >= l.keepAliveAt()
 	if stats.PacketsReceived != l.vitals.received {
 		l.heard(now, stats.PacketsReceived)
 	}
@@ -103,11 +105,13 @@ func (l *link) tick() {
 	}
 	l.measurePath(stats)
 	l.sendReports(now, false)
-	if now >= l.keepAliveAt() {
+	if idleDue || now >= l.keepAliveAt() {
 		l.keepAlive(now, stats.PacketsSent)
 	}
-	if l.doubt.due(now, stats.BytesReceived) && !l.stall.probed || now >= l.stall.nudgeAt {
+	if l.doubt.due(now, stats.BytesReceived) && !l.stall.probed {
 		l.nudge(now)
+	} else if now >= l.stall.nudgeAt {
+		l.overdue(now)
 	}
 	lost := l.ledger.giveUp(now, l.patience, l.session.Superseded)
 	if len(lost) > 0 {
@@ -134,7 +138,11 @@ func (l *link) heard(now mono.Time, packets uint64) {
 	v := &l.vitals
 	v.Heard(now)
 	v.received, v.spoke, v.askedAt = packets, false, 0
-	if !l.stall.probed {
+	switch {
+	case l.stall.probed:
+		l.stall.heardAt = now
+		l.hastenNudge(now)
+	case !l.stall.suspected:
 		l.stopRecording()
 	}
 }

@@ -24,10 +24,13 @@ func TestTrafficResumesAfterAnOutage(t *testing.T) {
 		"outward":   func(p netsim.Packet) bool { return p.From == client },
 		"returning": func(p netsim.Packet) bool { return p.From != client },
 	} {
-		for outage := 300 * time.Millisecond; outage < 9*time.Second; outage += outage / 5 {
-			for _, chatty := range []bool{false, true} {
-				t.Run(fmt.Sprintf("%s/%v/chatty=%v", name, outage, chatty), func(t *testing.T) {
-					synctest.Test(t, func(t *testing.T) { testOutage(t, drop, outage, chatty) })
+		// They end at various points between quic-go's probes, and around its first change of keys.
+		for _, ms := range []int{300, 711, 1264, 1548, 2675, 5547, 8000} {
+			outage := time.Duration(ms) * time.Millisecond
+			for i := range 4 {
+				link, chatty := []netsim.Link{wan, {Delay: 5 * time.Millisecond}}[i/2], i%2 == 1
+				t.Run(fmt.Sprintf("%s/%v/delay=%v/chatty=%v", name, outage, link.Delay, chatty), func(t *testing.T) {
+					synctest.Test(t, func(t *testing.T) { testOutage(t, link, drop, outage, chatty) })
 				})
 			}
 		}
@@ -35,13 +38,13 @@ func TestTrafficResumesAfterAnOutage(t *testing.T) {
 }
 
 // testOutage has the dialer fill its window during an outage. A chatty listener sends a little meanwhile.
-func testOutage(t *testing.T, drop func(netsim.Packet) bool, outage time.Duration, chatty bool) {
-	network := netsim.New(1, wan)
+func testOutage(t *testing.T, link netsim.Link, drop func(netsim.Packet) bool, outage time.Duration, chatty bool) {
+	network := netsim.New(1, link)
 	client, server := connect(t, network)
 	time.Sleep(10 * time.Second) // keep-alives have slowed
 	client.send(backend.Ordered, 100, 1)
 	within(t, time.Second, "the first confirmation", client.settled)
-	check(t, network.SetLink(netsim.Link{Delay: wan.Delay, Drop: drop}))
+	check(t, network.SetLink(netsim.Link{Delay: link.Delay, Drop: drop}))
 	client.send(backend.Ordered, 1000, 200)
 	for end := time.Now().Add(outage); time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
 		if chatty {
@@ -49,7 +52,7 @@ func testOutage(t *testing.T, drop func(netsim.Packet) bool, outage time.Duratio
 		}
 	}
 	_, _, before := server.fates()
-	check(t, network.SetLink(wan))
+	check(t, network.SetLink(link))
 	within(t, 500*time.Millisecond, "new data", server.holds(func() bool { return len(server.delivered) > len(before)+4 }))
 	within(t, 3*time.Second, "the rest", client.settled)
 }

@@ -65,7 +65,7 @@ func (t *train) write(s *nativeSocket, p, oob []byte, addr net.Addr) {
 		return
 	}
 	t.buf = buffers.Get().(*buffer)
-	t.data, t.oob = append(t.buf[:0], p...), append(t.oob[:0], oob...)
+	t.data, t.oob = t.buf[:copy(t.buf[:], p)], append(t.oob[:0], oob...)
 	s.endpoint.group.Go(func() { t.conduct(s) })
 }
 

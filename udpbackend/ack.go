@@ -64,7 +64,8 @@ func (s *numberSet) release() {
 // An acker decides when to acknowledge, and how far back.
 //
 // Acks are not themselves acknowledged. Instead, arrivals are grouped in generations of a few acks each, and
-// an ack covers the current generation and the one before.
+// an ack covers the current generation and the one before. A packet that comes so late that an ack's ranges
+// do not reach down to it gets a further ack, which starts where that one stopped.
 type acker struct {
 	numberSet
 
@@ -73,6 +74,9 @@ type acker struct {
 	sentAt         mono.Time
 	newest         uint64 // the highest number that asked for an ack
 	newestAt       mono.Time
+
+	lowest uint64 // of the packets that wait
+	below  uint64 // where the last ack stopped, if that left some waiting; else zero
 
 	floor, nextFloor uint64 // the lowest number of both generations, and of the current one
 	acks             int    // sent in this generation
@@ -91,8 +95,9 @@ func (a *acker) arrived(now mono.Time, number uint64, f *frames, minRTT time.Dur
 		a.newest, a.newestAt = number, now
 	}
 	if a.packets == 0 {
-		a.dueAt = now.Add(maxAckDelay)
+		a.dueAt, a.lowest = now.Add(maxAckDelay), number
 	}
+	a.lowest, a.below = min(a.lowest, number), 0
 	a.packets++
 	a.bytes += minDataSize + len(f.chunks)
 	switch {
@@ -102,8 +107,10 @@ func (a *acker) arrived(now mono.Time, number uint64, f *frames, minRTT time.Dur
 		a.dueAt = now
 	case !inOrder:
 		a.hasten(minRTT / 16)
-	case a.bytes >= ackBytes:
+	case a.bytes >= 2*ackBytes:
 		a.hasten(minRTT / 8)
+	case a.bytes >= ackBytes: // an ack for every two packets would fill a thin return path
+		a.hasten(minRTT / 4)
 	}
 }
 
@@ -125,13 +132,26 @@ func (a *acker) deadline() mono.Time {
 	return a.dueAt
 }
 
+// unreported returns the spans that the next ack draws on, from the last one down.
+func (a *acker) unreported() []span {
+	n := len(a.spans)
+	for a.below != 0 && n > 1 && a.spans[n-1].From >= a.below {
+		n--
+	}
+	return a.spans[:n]
+}
+
 func (a *acker) append(b []byte, now mono.Time) []byte {
-	return appendAck(b, now.Sub(a.newestAt), a.spans, a.floor)
+	return appendAck(b, now.Sub(a.newestAt), a.unreported(), a.floor)
 }
 
 // sent notes that what append wrote has left.
 func (a *acker) sent(now mono.Time, rtt time.Duration) {
-	a.packets, a.bytes, a.sentAt = 0, 0, now
+	if spans := a.unreported(); len(spans) > maxAckRanges && spans[len(spans)-maxAckRanges].From > a.lowest {
+		a.below, a.dueAt = spans[len(spans)-maxAckRanges].From, now
+		return
+	}
+	a.packets, a.bytes, a.below, a.sentAt = 0, 0, 0, now
 	if a.acks++; a.acks >= ackRepeats && now.Sub(a.generationAt) >= max(rtt, ackMemory) {
 		a.floor, a.nextFloor, a.acks, a.generationAt = a.nextFloor, math.MaxUint64, 0, now
 	}

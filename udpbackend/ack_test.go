@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lanes/lanes/internal/mono"
+	"github.com/lanes/lanes/internal/rangeset"
 )
 
 func TestNumberSet(t *testing.T) {
@@ -44,7 +45,8 @@ func TestAckTiming(t *testing.T) {
 		"only acks":   {frames{flags: flagAck}, 100, 0, mono.Never},
 		"a few small": {small, 5, 0, now.Add(maxAckDelay)},
 		"many small":  {small, ackPackets, 0, now},
-		"two full":    {full, 2, 0, now.Add(rtt / 8)},
+		"two full":    {full, 2, 0, now.Add(rtt / 4)},
+		"four full":   {full, 4, 0, now.Add(rtt / 8)},
 		"after a gap": {small, 1, 1, now.Add(rtt / 16)},
 		"ping":        {frames{flags: flagPing}, 1, 0, now},
 	} {
@@ -77,6 +79,34 @@ func TestAcksRepeatButStayShort(t *testing.T) {
 		if reports[n] < ackRepeats || reports[n] > 2*ackRepeats {
 			t.Errorf("packet %d was in %d acks", n, reports[n])
 		}
+	}
+}
+
+func TestLatePacketsAreAcked(t *testing.T) {
+	const now, top = mono.Time(time.Hour), 8 * maxAckRanges
+	var a acker
+	reported := func() (all rangeset.Set) {
+		for a.pending() {
+			var f frames
+			if err := f.parse(a.append([]byte{byte(flagAck)}, now)); err != nil {
+				t.Fatal(err)
+			}
+			a.sent(now, 0)
+			for _, s := range f.ack.spans() {
+				all.Add(s.From, s.To)
+			}
+		}
+		return all
+	}
+	for n := uint64(0); n <= top; n += 2 {
+		a.arrived(now, n, &frames{chunks: []byte{1}}, 0)
+		if got := len(reported()); got > maxAckRanges {
+			t.Fatalf("%d ranges for a packet in order", got)
+		}
+	}
+	a.arrived(now, 3, &frames{chunks: []byte{1}}, 0)
+	if all := reported(); !all.Contains(3, 4) || !all.Contains(top, top+1) {
+		t.Errorf("reported %v", all)
 	}
 }
 

@@ -169,7 +169,9 @@ func (c *conn) detectLoss(now mono.Time, sample time.Duration) {
 	n := 0
 	for ; n < len(packets) && packets[n].number < r.acked; n++ {
 		p := &packets[n]
-		if !p.acked {
+		if p.acked {
+			c.congestion.Passed(&p.Packet)
+		} else {
 			overtaken := r.reorder == 0 && r.acked-p.number > packetThreshold
 			if due := p.SentAt.Add(patience); now < due && !overtaken {
 				r.lossAt = due

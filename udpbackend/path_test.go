@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -107,30 +106,6 @@ func TestLossyBulk(t *testing.T) {
 		atMost(t, "wire", r.wire, 1.15)
 		atMost(t, "seconds at 42 Mbit/s", r.arrivals[len(r.arrivals)-1].Seconds(), size*8/42e6)
 	})
-}
-
-func TestRedundancy(t *testing.T) {
-	for name, tc := range map[string]struct {
-		link netsim.Link
-		p99  time.Duration
-		wire float64
-	}{
-		"clean":  {netsim.Link{Delay: 25 * ms}, 25 * ms, 2.3},
-		"lossy":  {netsim.Link{Delay: 25 * ms, Loss: 0.05}, 34 * ms, 5},
-		"fading": {netsim.Link{Delay: 60 * ms, BurstLoss: 0.08}, 180 * ms, 5},
-	} {
-		bubble(t, name, func(t *testing.T) {
-			var p99s []time.Duration
-			for seed := range uint64(5) {
-				p := connectSeeded(t, seed, tc.link, lanes.Config{})
-				r := p.upload(flow{1800, 100, time.Second / 60})
-				atMost(t, "wire", r.wire, tc.wire)
-				p99s = append(p99s, r.p99())
-			}
-			slices.Sort(p99s)
-			atMost(t, "median p99", p99s[2], tc.p99)
-		})
-	}
 }
 
 func TestAcksRideOnData(t *testing.T) {

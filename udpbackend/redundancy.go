@@ -1,7 +1,6 @@
 package udpbackend
 
 import (
-	"math"
 	"time"
 
 	"github.com/lanes/lanes/internal/backend"
@@ -9,81 +8,25 @@ import (
 )
 
 const (
-	// The estimates remember about this many packets, and this many losses.
-	packetMemory = 512
-	lossMemory   = 64
-	// burstyAbove is the correlation between neighbouring losses that counts as bursts.
-	burstyAbove = 0.2
+	// Where losses are independent, the first copy waits quickCopy for a ride, and others about nextCopy.
+	quickCopy = 2 * time.Millisecond
+	nextCopy  = 16 * time.Millisecond
 
-	// quickCopy is how long the first copy waits for a ride when losses are independent.
-	quickCopy = 4 * time.Millisecond
+	// A chunk of up to tinyChunk bytes costs less than a packet's headers, and so gets one more copy.
+	tinyChunk = 58
+
+	// calmTime is how long the path must be without a queue for each copy that one took away to return.
+	calmTime = 3 * time.Second
 
 	// Copies may take a share of the bandwidth, or leastBudget bytes a second if that is more.
 	budgetShare = 16
-	leastBudget = 32 << 10
+	leastBudget = 256 << 10
 	budgetDepth = 250 * time.Millisecond
 	maxPlans    = 128
 
 	// copySlack allows for a copy having a longer header than its original.
 	copySlack = 16
 )
-
-// A lossPattern measures how often packets are lost, and how long a bad spell lasts.
-type lossPattern struct {
-	seen, lost float32
-	// Of the packets that followed a lost one: their number, how many were lost too, and their total lag.
-	followers, followersLost, lag float32
-	lostAt                        mono.Time // when the last packet was sent, if it was lost
-}
-
-// observe takes the fate of each packet, in the order of sending.
-func (l *lossPattern) observe(sentAt mono.Time, lost bool) {
-	var weight float32
-	if lost {
-		weight = 1
-	}
-	const keepPacket, keepLoss = 1 - 1.0/packetMemory, 1 - 1.0/lossMemory
-	l.seen = l.seen*keepPacket + 1
-	if l.lost = l.lost*keepPacket + weight; l.lost < 0.01 {
-		l.lost = 0 // or it would decay into denormal numbers, which are slow
-	}
-	if l.lostAt != 0 {
-		l.followers = l.followers*keepLoss + 1
-		l.followersLost = l.followersLost*keepLoss + weight
-		l.lag = l.lag*keepLoss + float32(sentAt.Sub(l.lostAt))
-	}
-	if l.lostAt = 0; lost {
-		l.lostAt = sentAt
-	}
-}
-
-// pardon takes back a loss.
-func (l *lossPattern) pardon() { l.lost = max(l.lost-1, 0) }
-
-// copies returns how many copies leave about one message in a thousand to be resent.
-func (l *lossPattern) copies() int {
-	switch {
-	case l.lost <= 0.003*l.seen:
-		return 0
-	case l.lost <= 0.015*l.seen:
-		return 1
-	case l.lost <= 0.12*l.seen:
-		return 2
-	default:
-		return 3
-	}
-}
-
-// spell returns the time in which the correlation between losses falls by e, or zero if there is none.
-func (l *lossPattern) spell() time.Duration {
-	rate := l.lost / l.seen
-	excess := l.followersLost - rate*l.followers
-	correlation := excess / (l.followers * (1 - rate))
-	if excess < 1.5 || correlation < burstyAbove {
-		return 0
-	}
-	return time.Duration(float64(l.lag/l.followers) / -math.Log(min(float64(correlation), 0.95)))
-}
 
 // A plan is the copies that remain to be sent of one chunk. The next rides in any packet that leaves after
 // from, or else leaves at by.
@@ -100,20 +43,27 @@ type redundancy struct {
 	plans   []plan
 	dueAt   mono.Time // the earliest by, while there are plans
 	spentTo mono.Time // the budget is spent up to this time
+
+	yielded   int // copies of each chunk that are left out
+	yieldedAt mono.Time
 }
 
 // schedule times the next copy of p, and reports false if there is none.
 //
-// Copies keep apart so as not to die together, but the second still leaves before a resend could. Only where
-// losses are independent does the first follow at once.
+// Where losses come in spells, copies keep apart so as not to die together, but the second still leaves
+// before a resend could. Only where they may be independent does the first follow at once.
 func (r *redundancy) schedule(now mono.Time, p *plan, rtt time.Duration) bool {
 	spell, quick, gap := r.spell(), min(quickCopy, rtt/8), rtt*2/5
-	if spell > 0 {
+	switch {
+	case r.unsure():
+	case spell > 0:
 		gap = min(gap, max(4*spell, quick))
+	default:
+		gap = min(gap, nextCopy)
 	}
 	overdue := p.pulledAt.Add(rtt + maxAckDelay)
 	switch {
-	case p.left > 0 && spell == 0 && now == p.pulledAt:
+	case p.left > 0 && (spell == 0 || r.unsure()) && now == p.pulledAt:
 		p.from, p.by = now.Add(quick/4+1), now.Add(quick+1)
 	case p.left > 0:
 		p.from, p.by = now.Add(gap*3/4+1), now.Add(gap*5/4+1)
@@ -124,6 +74,16 @@ func (r *redundancy) schedule(now mono.Time, p *plan, rtt time.Duration) bool {
 		return false
 	}
 	return true
+}
+
+// yield gives up a copy for each round trip that shows a queue, which may be of the copies' making.
+func (r *redundancy) yield(now mono.Time, queued bool, rtt time.Duration) {
+	switch since := now.Sub(r.yieldedAt); {
+	case queued && since > rtt:
+		r.yielded, r.yieldedAt = min(r.yielded+1, mostCopies), now
+	case r.yielded > 0 && since > calmTime:
+		r.yielded, r.yieldedAt = r.yielded-1, now
+	}
 }
 
 func (r *redundancy) deadline() mono.Time {
@@ -143,7 +103,11 @@ func (r *redundancy) release() {
 func (c *conn) planCopies(now mono.Time, chunks []backend.Chunk) {
 	r := &c.redundancy
 	copies := r.copies()
-	if copies > 0 && c.congestion.Congested() {
+	if copies == 0 {
+		return
+	}
+	r.yield(now, c.congestion.Queued(), c.rtt.smoothed)
+	if copies = min(copies, mostCopies-r.yielded); c.congestion.Congested() {
 		copies /= 2
 	}
 	if copies == 0 {
@@ -152,6 +116,10 @@ func (c *conn) planCopies(now mono.Time, chunks []backend.Chunk) {
 	for _, chunk := range chunks {
 		if !chunk.Urgent || len(r.plans) == maxPlans || r.spentTo > now.Add(budgetDepth) {
 			continue
+		}
+		copies := copies
+		if chunk.Size <= tinyChunk && copies == 2 && r.yielded == 0 {
+			copies++
 		}
 		budget := max(c.congestion.Bandwidth()/budgetShare, leastBudget)
 		r.spentTo = max(r.spentTo, now).Add(time.Duration(copies) * time.Duration(chunk.Size) * time.Second / time.Duration(budget))

@@ -116,7 +116,7 @@ func TestLongOutage(t *testing.T) {
 // TestCrowdedLink guards against collapse. Flows that each make up for the others' overflow lose half
 // of their packets.
 func TestCrowdedLink(t *testing.T) {
-	for queue, overflow := range map[time.Duration]float64{10 * ms: 0.3, 50 * ms: 0.15, 250 * ms: 0.1} {
+	for queue, overflow := range map[time.Duration]float64{10 * ms: 0.18, 50 * ms: 0.12, 250 * ms: 0.05} {
 		s := newSim(link{mbit: 40, rtt: 50 * ms, queue: queue}, 1)
 		var flows []*flow
 		for range 8 {
@@ -129,7 +129,7 @@ func TestCrowdedLink(t *testing.T) {
 			sent, overflows = sent+len(f.sent), overflows+f.overflows
 		}
 		what := fmt.Sprintf("queue %v, %.1f Mbit/s", queue, rates)
-		atLeast(t, what+": least part of an even share", slices.Min(rates)*8/s.payloadMbit(), 0.3)
+		atLeast(t, what+": least part of an even share", slices.Min(rates)*8/s.payloadMbit(), 0.4)
 		atMost(t, what+": overflow", float64(overflows)/float64(sent), overflow)
 	}
 }

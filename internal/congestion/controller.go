@@ -99,7 +99,6 @@ func (c *Controller) Acked(now mono.Time, p *Packet) {
 	c.delivered += int64(p.Size)
 	c.newest = p.SentAt
 	c.round.transit.add(now.Sub(p.SentAt))
-	c.count(p, false)
 	if c.drain.covers(p.SentAt) {
 		c.drain.transit.add(now.Sub(p.SentAt))
 	}
@@ -107,15 +106,20 @@ func (c *Controller) Acked(now mono.Time, p *Packet) {
 
 // Lost reports a packet that is deemed lost. Call Update after the last of them.
 func (c *Controller) Lost(_ mono.Time, p *Packet) {
-	if c.land(p) {
-		c.count(p, true)
-	}
+	c.land(p)
+	c.count(p, true)
 }
 
+// Passed reports a packet that was given to Acked, once the fate of all before it is known. A loss takes
+// longer to notice than an arrival, and only in the order of sending do the two make a true ratio.
+func (c *Controller) Passed(p *Packet) { c.count(p, false) }
+
 func (c *Controller) count(p *Packet, lost bool) {
-	if c.drain.covers(p.SentAt) {
+	switch {
+	case p.epoch != c.epoch:
+	case c.drain.covers(p.SentAt):
 		c.loss.drained.count(lost)
-	} else if p.SentAt > c.loss.blamedAt {
+	case p.SentAt > c.loss.blamedAt:
 		c.loss.round.count(lost)
 	}
 }
@@ -161,6 +165,12 @@ func (c *Controller) Bandwidth() int64 { return int64(c.capped(c.path.bandwidth(
 
 // Congested reports whether recent loss looks like an overflowing queue rather than random loss.
 func (c *Controller) Congested() bool { return c.loss.congested }
+
+// Queued reports that a sender with little to say meets a queue, or overflows one. Its window is too wide
+// to prevent that.
+func (c *Controller) Queued() bool {
+	return c.sparse && (c.loss.congested || c.path.latestRTT > c.path.minRTT+4*c.path.jitter+2*c.headroom())
+}
 
 func (c *Controller) capped(rate float64) float64 {
 	if c.maxRate > 0 {

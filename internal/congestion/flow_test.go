@@ -20,6 +20,7 @@ type controller interface {
 	Idle()
 	Acked(mono.Time, *Packet)
 	Lost(mono.Time, *Packet)
+	Passed(*Packet)
 	Discard(*Packet)
 	Spurious()
 	Update(mono.Time, time.Duration)
@@ -240,6 +241,7 @@ func (f *flow) detectLoss() {
 	for ; f.oldest <= f.largest; f.oldest++ {
 		p := &f.sent[f.oldest]
 		if p.fate != flying {
+			f.cc.Passed(&p.Packet)
 			continue
 		}
 		if due := p.SentAt.Add(patience); f.largest-f.oldest < f.packetGap && f.now < due {
@@ -263,8 +265,10 @@ func (f *flow) arrive(n int) {
 	switch {
 	case gap || f.waiting >= f.ackEvery:
 		due = f.now.Add(f.batch)
-	case f.waiting >= 2:
+	case f.waiting >= 4:
 		due = min(due, max(f.now.Add(f.batch), f.lastAck.Add(f.least/8)))
+	case f.waiting >= 2:
+		due = min(due, max(f.now.Add(f.batch), f.lastAck.Add(f.least/4)))
 	}
 	if due < f.ackAt {
 		f.ackAt = due

@@ -11,9 +11,10 @@ const (
 	leastSample = 64
 	mostSample  = 400
 
-	maxRandomLoss = 0.25
-	lossTolerance = 0.03 // share of packets that may be lost beyond the random ones
-	lossEvidence  = 4    // packets lost beyond that, which prove congestion
+	maxRandomLoss  = 0.25
+	lossTolerance  = 0.03 // share of packets that may be lost beyond the random ones
+	crowdTolerance = 0.01 // the same in a crowd
+	lossEvidence   = 4    // packets lost beyond that, which prove congestion
 
 	// So many rounds in a row that lose more than maxRandomLoss, by so many packets, are neither chance
 	// nor an outage. They are a crowd, or a policer that drops without a queue.
@@ -32,6 +33,9 @@ func (t *tally) count(lost bool) {
 		t.lost++
 	}
 }
+
+// arrived returns about the share that was not lost, and never zero.
+func (t *tally) arrived() float64 { return float64((t.seen - t.lost + 1) / (t.seen + 1)) }
 
 // beyond returns how many more packets were lost than the given share.
 func (t *tally) beyond(share float64) float32 { return t.lost - float32(share)*t.seen }
@@ -94,10 +98,15 @@ func (l *lossModel) learnFromDrain() {
 func (l *lossModel) judge(now mono.Time, queued bool) bool {
 	round := l.round
 	l.round = tally{}
-	l.watchHeavyLoss(round.beyond(maxRandomLoss))
-	if queued || l.crowded {
+	if round.seen >= roundPackets { // the round after a verdict may have none to judge
+		l.watchHeavyLoss(round.beyond(maxRandomLoss))
+	}
+	switch {
+	case l.crowded:
+		l.excess = max(l.excess+round.beyond(1.1*l.random()+crowdTolerance), 0)
+	case queued:
 		l.excess = max(l.excess+round.beyond(1.1*l.random()+lossTolerance), 0)
-	} else {
+	default:
 		l.learn(round)
 	}
 	if l.excess < lossEvidence {

@@ -23,10 +23,10 @@ type pacer struct {
 	filledAt mono.Time
 }
 
-func (p *pacer) setRate(now mono.Time, rate float64, mtu int) {
+func (p *pacer) setRate(now mono.Time, rate, leastDepth float64) {
 	p.fill(now)
 	p.rate = rate
-	p.depth = max(rate*burstTime.Seconds(), float64(2*mtu))
+	p.depth = max(rate*burstTime.Seconds(), leastDepth)
 }
 
 func (p *pacer) fill(now mono.Time) {

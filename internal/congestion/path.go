@@ -19,6 +19,9 @@ type path struct {
 	nextRTT  time.Duration // the least since rttSince, which takes over from minRTT
 	rttSince mono.Time
 
+	latestRTT time.Duration
+	jitter    time.Duration // the mean step between round trips, going by the falls: a queue makes rises
+
 	drained time.Duration // the mean time in flight during the latest drain
 }
 
@@ -30,6 +33,8 @@ func (p *path) reset(now mono.Time, rtt time.Duration, guess float64) {
 }
 
 func (p *path) sampleRTT(now mono.Time, rtt time.Duration) {
+	p.jitter += (2*max(p.latestRTT-rtt, 0) - p.jitter) / 16
+	p.latestRTT = rtt
 	p.nextRTT = min(p.nextRTT, rtt)
 	p.minRTT = min(p.minRTT, rtt)
 	if now.Sub(p.rttSince) > rttMemory {
@@ -52,6 +57,9 @@ func (p *path) bandwidth() float64 {
 
 // raise takes a rate that the path can at least deliver.
 func (p *path) raise(rate float64) { p.rates[0] = max(p.rates[0], float32(rate)) }
+
+// lower takes a rate that the path cannot exceed.
+func (p *path) lower(rate float64) { p.rates, p.guess = [4]float32{float32(rate)}, 0 }
 
 // push takes a rate that the path limited, and forgets the oldest.
 func (p *path) push(rate float64) {

@@ -72,13 +72,12 @@ func (c *Controller) endDrain() {
 	d.delivered = c.delivered
 	if d.transit.n > 0 {
 		c.path.drained, c.path.best = d.transit.value(), 0
-		// Jitter scatters round trips, and a slow link stretches them by a packet's length. The queue of
-		// other flows lifts them all.
-		packet := time.Duration(float64(c.mtu) / c.path.bandwidth() * float64(time.Second))
-		c.loss.endDrain(d.rtt.least-c.path.minRTT > max(2*d.rtt.spread(), c.headroom()/2)+packet)
+		c.loss.endDrain(c.othersQueue(d.rtt))
 	}
-	if first && d.rtt.spread() > c.headroom() && !c.loss.crowded {
-		c.enter(searching) // the first search could not tell this jitter from a queue
+	// The first search may have taken jitter for a queue, or lost most of its first window to a short one.
+	jittery := d.rtt.most > c.path.minRTT+c.packetTime()+c.headroom()/2 && !c.loss.crowded
+	if first && (jittery || c.delivered < int64(initialPackets*c.mtu)) {
+		c.enter(searching)
 	} else {
 		c.enter(cruising)
 	}
@@ -126,7 +125,7 @@ func (c *Controller) measureTrain(here mark) {
 // search ends the search at the second round trip in a row that shows a queue. A queue that the sender
 // has since stopped feeding does not count.
 func (c *Controller) search(now mono.Time, rtt time.Duration) {
-	if rtt <= c.target()-c.headroom()/2 || c.idleAt >= c.newest {
+	if rtt <= c.target()-c.headroom()/2+2*c.path.jitter || c.idleAt >= c.newest {
 		c.streak = 0
 	} else if c.streak++; c.streak == 2 {
 		c.endSearch(now)
@@ -142,9 +141,10 @@ func (c *Controller) endSearch(now mono.Time) {
 	}
 }
 
-// cruise decides, after a round with the given mean time in flight, whether to go on cruising. growth is
-// the round's rate as a multiple of the estimate before it.
-func (c *Controller) cruise(now mono.Time, transit time.Duration, growth float64, overflowed bool) {
+// cruise decides, after a round, whether to go on cruising. growth is the round's rate as a multiple of the
+// estimate before it.
+func (c *Controller) cruise(now mono.Time, r *round, growth float64, overflowed bool) {
+	transit := r.transit.value()
 	c.streak = min(c.streak+1, 2)
 	if transit > c.path.transit()+c.headroom()/4 && growth < clearGrowth {
 		c.streak = 0
@@ -154,8 +154,10 @@ func (c *Controller) cruise(now mono.Time, transit time.Duration, growth float64
 	if !c.loss.crowded && c.drain.rtt.spread() > c.path.minRTT/4 {
 		interval *= 2 // jitter does not change as a rival's queue does, and it makes a drain slow
 	}
+	// Where others keep a queue full, rate that we gain is rate that they lost.
+	contested := c.loss.congested && (c.loss.crowded || c.othersQueue(r.rtt))
 	switch {
-	case c.streak == 2 && growth > someGrowth && (!c.loss.crowded || !c.loss.congested): // the headroom became rate, not queue
+	case c.streak == 2 && growth > someGrowth && !contested: // the headroom became rate, not queue
 		c.enter(searching)
 	case now.Sub(c.drain.until) >= interval && packets >= cruisePackets,
 		c.rounds >= 2 && overflowed && c.loss.unsure() && packets >= leastSample,

@@ -73,4 +73,5 @@ func (r *reno) Update(now mono.Time, rtt time.Duration) {
 func (r *reno) Discard(p *Packet) { r.inFlight -= int(p.Size) }
 func (r *reno) InFlight() int     { return r.inFlight }
 func (r *reno) Idle()             {}
+func (*reno) Passed(*Packet)      {}
 func (r *reno) Spurious()         {}

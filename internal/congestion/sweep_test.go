@@ -61,7 +61,7 @@ func TestSweep(t *testing.T) {
 		atLeast(t, what+": share", share, 0.8)
 		limit := 0.1
 		if l.queue < max(wireTime(16*fullPacket, l.mbit), l.jitter, l.rtt/4) {
-			limit = 0.3 // such a queue is too short to be seen before it overflows
+			limit = 0.25 // such a queue is too short to be seen before it overflows
 		}
 		atMost(t, what+": overflow", f.overflow(), limit)
 	}

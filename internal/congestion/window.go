@@ -25,11 +25,17 @@ const (
 	rivalry = 0.7
 
 	lightShare = 0.85 // of the path, which is too little to make a queue
+	nearFloor  = 1.15 // times the floor, below which a window has nothing more to give up
 	backOff    = 0.7  // what an overflow leaves of the window
 )
 
 // headroom is the queue that we keep when alone. It turns into rate as soon as the path has more.
 func (c *Controller) headroom() time.Duration { return max(c.path.minRTT/8, 2*noise) }
+
+// packetTime is how long the path takes for one packet.
+func (c *Controller) packetTime() time.Duration {
+	return time.Duration(float64(c.mtu) / c.path.bandwidth() * float64(time.Second))
+}
 
 // target is how long a packet should be in flight.
 func (c *Controller) target() time.Duration {
@@ -48,10 +54,11 @@ func (c *Controller) lightWindow() float64 {
 
 // floor is the window that no loss takes away, since it only just fills the path.
 func (c *Controller) floor() float64 {
+	unacked := float64(2 * c.mtu) // what the peer waits for, before it acknowledges
 	if c.loss.crowded {
-		return backOff * c.sendRate() * seconds(c.path.minRTT)
+		return backOff*c.sendRate()*seconds(c.path.minRTT) + unacked
 	}
-	return c.sendRate() * seconds(c.path.transit()+c.path.minRTT/16)
+	return c.sendRate()*seconds(c.path.transit()+c.path.minRTT/16) + unacked
 }
 
 // moveCeiling lowers the ceiling after a round that overflowed a queue, and raises it after any other.
@@ -95,5 +102,9 @@ func (c *Controller) steer(now mono.Time) {
 		window, rate, gain = c.lightWindow(), c.path.bandwidth(), lightGain
 	}
 	c.window = int(min(max(window, 2*mtu), maxWindow))
-	c.pacer.setRate(now, c.capped(max(gain*rate, 2*mtu)), c.mtu)
+	burst := 2 * mtu
+	if !c.sparse && c.loss.blamedAt != 0 {
+		burst = 1 // the queue may hold less than a packet
+	}
+	c.pacer.setRate(now, c.capped(max(gain*rate, 2*mtu)), burst)
 }

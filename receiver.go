@@ -402,7 +402,7 @@ func (r *receiver) release(held *ring.Ring[*arrival], from, to uint32) error {
 func (r *receiver) consume(cost uint64) {
 	r.consumed += cost
 	freed := r.consumed - r.credited
-	if freed < uint64(r.window.size/4) || r.conn.closed {
+	if freed < uint64(min(r.window.size/4, initialWindow)) || r.conn.closed {
 		return
 	}
 	r.window.advance(mono.Now(), int(min(freed, largestMessage)), 4*r.conn.path.RTT, r.conn.memory)

@@ -113,10 +113,10 @@ func (s *sender) pullLost(pk *packer, limit int) bool {
 			return false
 		}
 		s.stats.resent += uint64(c.Length)
+		c.Urgent = !s.NoRedundancy && (s.holdsUp(p) || int(c.Length) == p.size && s.unconfirmed <= urgentBacklog)
 		if p.lost.Remove(gap.From, gap.From+uint64(c.Length)); len(p.lost) > 0 {
 			return true
 		}
-		c.Urgent = int(c.Length) == p.size && s.unconfirmed <= urgentBacklog && !s.NoRedundancy
 	}
 	p.resending = false
 	s.resend.Pop()

@@ -56,6 +56,15 @@ func (w *window) advance(now mono.Time, n int, fast time.Duration, memory *accou
 	w.moved, w.since = 0, now
 }
 
+// holdsUp reports whether so much has left since p that even the largest window will soon wait for it.
+func (s *sender) holdsUp(p *parcel) bool {
+	sent := s.end
+	if next := s.parcel(s.fresh); next != nil {
+		sent = next.id
+	}
+	return sent > p.id+backend.MaxWindow/3
+}
+
 // A budget bounds the memory of a listener's connections. Past half of it their windows shrink. Past all
 // of it they take only what lets a reader go on, and past twice that, those that ask for more are closed.
 type budget struct {

@@ -73,15 +73,24 @@ queued ahead of them. Every message is checked on arrival.`,
 	flags.Float64Var(&b.hz, "hz", 500, "most `messages` a second while latency is measured")
 	flags.BoolVar(&b.json, "json", false, "print JSON")
 	flags.StringVar(&b.serve, "serve", "", "be the far end for another machine, listening on this `URL`")
+	addProfileFlag(cmd)
 	b.link = addLinkFlags(cmd)
 	return cmd
 }
 
 func (b *benchCommand) runServer(cmd *cobra.Command, args []string) error {
-	if len(args) > 0 || cmd.Flags().NFlag() > 1 {
-		return usagef("--serve takes nothing but its URL: give other flags to the end that measures")
+	allowed := 1
+	if cmd.Flags().Changed("profile") {
+		allowed++
 	}
-	server, err := measure.Listen(b.serve)
+	if len(args) > 0 || cmd.Flags().NFlag() > allowed {
+		return usagef("--serve takes nothing but its URL and --profile: give other flags to the end that measures")
+	}
+	trace, err := startProfiler(cmd)
+	if err != nil {
+		return err
+	}
+	server, err := measure.Listen(b.serve, trace)
 	if err != nil {
 		return err
 	}
@@ -108,6 +117,9 @@ func (b *benchCommand) runClient(cmd *cobra.Command, args []string) error {
 	kinds, err := b.parseKinds()
 	if err != nil {
 		return usagef("--kind: %s", explain(err))
+	}
+	if plan.Trace, err = startProfiler(cmd); err != nil {
+		return err
 	}
 
 	ctx, stop := context.WithCancel(cmd.Context())
@@ -176,7 +188,7 @@ func (b *benchCommand) parseKinds() ([]lanes.Kind, error) {
 func serveOnLoopback(ctx context.Context, backends []string) ([]string, error) {
 	var urls []string
 	for _, backend := range backends {
-		server, err := measure.Listen(backend + "://127.0.0.1:0")
+		server, err := measure.Listen(backend+"://127.0.0.1:0", nil)
 		if err != nil {
 			return nil, err
 		}

@@ -109,6 +109,7 @@ func addSharedFlags(cmd *cobra.Command) *configFlags {
 	f, flags := &configFlags{cmd: cmd}, cmd.Flags()
 	sharedKeySecret.addFlag(cmd, "prove both ends by the key in this `file`")
 	addProtocolIDFlag(cmd, &f.protocolID)
+	addProfileFlag(cmd)
 	flags.DurationVarP(&f.timeout, "timeout", "w", 10*time.Second, "give up on a dial, or on a peer that is gone, after this `duration`")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "log each connection and refusal")
 	return f
@@ -147,7 +148,8 @@ func (f *configFlags) config() (cfg lanes.Config, err error) {
 		}
 		cfg.TLS = &tls.Config{Certificates: []tls.Certificate{cert}}
 	}
-	return cfg, nil
+	cfg.Trace, err = startProfiler(f.cmd)
+	return cfg, err
 }
 
 // appender returns the setter of a flag that may be repeated.

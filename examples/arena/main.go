@@ -5,6 +5,8 @@
 //	arena bots URL -n 10
 //	arena play URL --name ada
 //	arena status URL
+//
+// With --profile 6060, any of them shows its traffic by type of packet at http://127.0.0.1:6060/.
 package main
 
 import (
@@ -21,6 +23,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lanes/lanes"
+	"github.com/lanes/lanes/profiler"
 )
 
 const shutdownGrace = 5 * time.Second
@@ -37,6 +40,19 @@ func newCommand() *cobra.Command {
 	cfg := transport()
 	root := &cobra.Command{Use: "arena", Short: "Run for the coins, and chat", SilenceUsage: true}
 	root.CompletionOptions.DisableDefaultCmd = true
+	profile := root.PersistentFlags().String("profile", "", "show live traffic on a web page at `[HOST:]PORT`; HOST is 127.0.0.1 unless given")
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if !cmd.Flags().Changed("profile") {
+			return nil
+		}
+		p := profiler.New(nil)
+		url, err := p.Start(cmd.Context(), *profile)
+		if err == nil {
+			cfg.Trace = p.Trace // package handler labels each packet with its type
+			cmd.PrintErrln("The profiler is at", url)
+		}
+		return err
+	}
 	root.AddCommand(serveCommand(cfg), playCommand(cfg), botsCommand(cfg), statusCommand(cfg))
 	return root
 }

@@ -42,6 +42,8 @@ type Plan struct {
 	Hz float64
 	// OnPhase is told the name of each phase as it begins.
 	OnPhase func(name string)
+	// Trace is the client's [lanes.Config.Trace].
+	Trace func(*lanes.Conn) *lanes.Trace
 }
 
 // Result is what a Plan found.
@@ -95,6 +97,7 @@ func (p Plan) Run(ctx context.Context) (Result, error) {
 func (p Plan) phase(ctx context.Context, name string, f func(context.Context, *lanes.Conn) error) error {
 	p.OnPhase(name)
 	cfg := config()
+	cfg.Trace = p.Trace
 	if p.Link != nil {
 		socket, err := impairedSocket(*p.Link, p.Seed)
 		if err != nil {

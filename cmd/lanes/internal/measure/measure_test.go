@@ -14,7 +14,7 @@ import (
 
 func startServer(t *testing.T, scheme string) string {
 	t.Helper()
-	server, err := Listen(scheme + "://127.0.0.1:0")
+	server, err := Listen(scheme+"://127.0.0.1:0", nil)
 	if err != nil {
 		t.Fatal(err)
 	}

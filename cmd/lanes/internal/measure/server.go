@@ -44,9 +44,11 @@ type tally struct {
 // A Server checks and counts the messages of any number of measurements, and echoes those that ask for it.
 type Server struct{ listener *lanes.Listener }
 
-// Listen returns a Server, which must then be served.
-func Listen(url string) (*Server, error) {
-	l, err := lanes.Listen(url, config())
+// Listen returns a Server, which must then be served. trace is its [lanes.Config.Trace].
+func Listen(url string, trace func(*lanes.Conn) *lanes.Trace) (*Server, error) {
+	cfg := config()
+	cfg.Trace = trace
+	l, err := lanes.Listen(url, cfg)
 	if err != nil {
 		return nil, err
 	}

@@ -16,8 +16,11 @@ func awaitProfiled(t *testing.T, p *process) {
 	url := p.stderr.await(t, `The profiler is at (http://127\.0\.0\.1:\d+/)\n`)
 	for start := time.Now(); time.Since(start) < patience; time.Sleep(10 * time.Millisecond) {
 		var snapshot profiler.Snapshot
-		answer := must(http.Get(url + "?format=json"))
-		err := json.NewDecoder(answer.Body).Decode(&snapshot)
+		answer, err := http.Get(url + "?format=json")
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = json.NewDecoder(answer.Body).Decode(&snapshot)
 		if answer.Body.Close(); err != nil {
 			t.Fatal(err)
 		}

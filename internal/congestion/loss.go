@@ -14,6 +14,7 @@ const (
 	maxRandomLoss  = 0.25
 	lossTolerance  = 0.03 // share of packets that may be lost beyond the random ones
 	crowdTolerance = 0.01 // the same in a crowd
+	doubtTolerance = 0.1  // and at the start, while the random share rests on few packets
 	lossEvidence   = 4    // packets lost beyond that, which prove congestion
 
 	// So many rounds in a row that lose more than maxRandomLoss, by so many packets, are neither chance
@@ -104,6 +105,8 @@ func (l *lossModel) judge(now mono.Time, queued bool) bool {
 	switch {
 	case l.crowded:
 		l.excess = max(l.excess+round.beyond(1.1*l.random()+crowdTolerance), 0)
+	case queued && l.unsure() && l.blamedAt == 0:
+		l.excess = max(l.excess+round.beyond(l.random()+doubtTolerance), 0)
 	case queued:
 		l.excess = max(l.excess+round.beyond(1.1*l.random()+lossTolerance), 0)
 	default:

@@ -55,6 +55,7 @@ func (c *Controller) endRound(here mark) {
 	c.moveCeiling(queued, overflowed)
 
 	switch {
+	case c.sparse && c.phase == cruising && growth > plateau/2: // a brief pause
 	case c.sparse && (c.phase != draining || c.drain.until == 0): // a drain that has sent all is heard out
 		c.enter(searching)
 	case c.phase == searching && overflowed:

@@ -134,6 +134,15 @@ func TestTransportLossyBulk(t *testing.T) {
 	})
 }
 
+// TestTransportLongAndLossy needs the lane's window to grow as fast as the controller's, in spite of gaps.
+func TestTransportLongAndLossy(t *testing.T) {
+	onLink(t, 1, netsim.Link{Rate: 100e6, Delay: 100 * ms, Loss: 0.1, Queue: 100 * ms}, func(b *bed) {
+		f := b.bulk("udp")
+		time.Sleep(15 * sec)
+		b.atLeast("share", f.mbit(15*sec)/90, 0.75)
+	})
+}
+
 func TestTransportMixed(t *testing.T) {
 	onLink(t, 1, netsim.Link{Rate: 20e6, Delay: 25 * ms, Queue: 250 * ms}, func(b *bed) {
 		const messages = 600

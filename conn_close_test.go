@@ -149,8 +149,9 @@ func TestCloseTakesTwelveLingersAtMost(t *testing.T) {
 		if m, err := server.Receive(t.Context(), nil); err != nil || string(m.Data) != "first" {
 			t.Errorf("read %q, %v", m.Data, err)
 		}
-		_, err := server.Receive(t.Context(), nil)
-		closeError(t, err)
+		if _, err := server.Receive(t.Context(), nil); !errors.Is(err, lanes.ErrAborted) {
+			t.Errorf("the peer read %v", err)
+		}
 	})
 }
 

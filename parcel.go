@@ -49,7 +49,8 @@ func frame(message []byte) []byte { return appendBytes(pool.Get(framedLen(len(me
 
 // grow moves the data to a buffer with room for a whole batch.
 func (p *parcel) grow() {
-	data := append(pool.Get(maxBatch)[:0], p.data...)
+	data := pool.Get(maxBatch)[:len(p.data)]
+	copy(data, p.data)
 	p.dropData()
 	p.data, p.shared = data, false
 }

@@ -1,9 +1,6 @@
 package lanes
 
 import (
-	"encoding/binary"
-	"errors"
-	"fmt"
 	"sort"
 	"time"
 
@@ -19,15 +16,6 @@ const (
 	maxLoose = 4 << 20
 	// fragmentLife, and some round trips, is how long an unreliable message waits for another fragment.
 	fragmentLife = 2 * time.Second
-)
-
-var (
-	errOverdrawn  = errors.New("more data than flow control allows")
-	errMalformed  = errors.New("malformed parcel")
-	errManyGaps   = errors.New("too many gaps in a lane")
-	errManyHeld   = errors.New("too many incomplete or early parcels in a lane")
-	errOverlap    = errors.New("parcels that overlap")
-	errUnreliable = errors.New("unreliable data on a reliable lane")
 )
 
 // A receiver is the incoming half of a lane. It holds parcels until they are complete and due, and then
@@ -139,78 +127,6 @@ func (r *receiver) take(now mono.Time, c *chunk) error {
 	return nil
 }
 
-// meet checks the first chunk to come of a parcel, and returns how many messages it holds.
-// It returns none for a fragment of a message that is given up.
-func (r *receiver) meet(c *chunk) (messages int, err error) {
-	if limit := r.conn.sizeLimit(c.reliable); c.size > max(maxBatch, framedLen(limit+sealOverhead)) {
-		return 0, fmt.Errorf("a message of about %d bytes, past the limit of %d", c.size, limit)
-	}
-	r.conn.epochs.see(c.stage)
-	whole := len(c.data) == c.size
-	// accept counts a reliable parcel, unless it may be dropped first.
-	if messages = max(c.messages, 1); whole && (!c.reliable || !r.due(&c.header) || r.stale(&c.header)) {
-		if messages, _, err = r.measure(&c.header, c.data); err != nil {
-			return 0, err
-		}
-	}
-	switch {
-	case c.reliable:
-		return messages, r.claim(c.id, c.cost())
-	case r.Kind.reliable():
-		return 0, errUnreliable
-	case !whole && c.id < r.floor:
-		r.judge(&c.header, Lost)
-		return 0, nil
-	}
-	r.seen += uint64(messages)
-	r.tally = max(r.tally, c.id+uint64(messages))
-	return messages, nil
-}
-
-// claim checks a new reliable parcel against the credit that was granted. The sum matters as much as the
-// position, since a peer could make its parcels overlap.
-func (r *receiver) claim(id, cost uint64) error {
-	largest := uint64(max(maxBatch, framedLen(r.conn.sizeLimit(true)+sealOverhead))) + parcelOverhead
-	switch r.claimed += cost; {
-	case id >= r.limit || cost > largest || r.claimed > r.limit+largest:
-		return errOverdrawn
-	case len(r.done) > maxGaps:
-		return errManyGaps
-	case r.reliable.Len() >= maxParcels:
-		return errManyHeld
-	}
-	// While a reader waits, all that we hold is behind a gap. More credit must be on its way long before
-	// that fills the window, since the sender may double its rate in each round trip.
-	if r.consumed > 0 && r.inbox.empty() && r.window.stretch(4*(r.claimed-cost-r.consumed), r.conn.memory) {
-		r.grant()
-	}
-	return nil
-}
-
-// measure checks that a complete parcel holds whole messages, and counts them and their bytes.
-// Of a parcel longer than maxBatch, which holds one message, it needs only the start.
-func (r *receiver) measure(h *header, start []byte) (messages, bytes int, err error) {
-	limit := uint64(r.conn.sizeLimit(h.reliable))
-	if h.key != 0 {
-		limit += sealOverhead
-	}
-	for at := 0; at < h.size; messages++ {
-		if messages > 0 && h.size > maxBatch {
-			return 0, 0, errMalformed
-		}
-		n, width := binary.Uvarint(start[at:])
-		if width <= 0 || n > uint64(h.size-at-width) {
-			return 0, 0, errMalformed
-		}
-		if n > limit {
-			return 0, 0, fmt.Errorf("a message of %d bytes, past the limit of %d", n, limit)
-		}
-		at += width + int(n)
-		bytes += int(n)
-	}
-	return messages, bytes, nil
-}
-
 // charge counts memory that a held parcel has taken, or given back.
 func (r *receiver) charge(a *arrival, n int) {
 	r.conn.memory.addInbound(n)
@@ -272,19 +188,6 @@ func (r *receiver) accept(h *header, start []byte, long *arrival) error {
 	return nil
 }
 
-// finish marks a reliable parcel as done.
-func (r *receiver) finish(h *header) {
-	if h.epoch > r.epoch && h.id == r.done.Prefix() {
-		r.enter(h.epoch)
-	}
-	r.done.Add(h.id, h.id+h.cost())
-}
-
-func (r *receiver) enter(epoch uint32) {
-	r.epoch = epoch
-	r.conn.events.Read = r.conn.allLanes // messages of other lanes may have waited for this
-}
-
 // reject drops a parcel for good.
 func (r *receiver) reject(h *header, messages int, why DropReason) {
 	if h.reliable {
@@ -326,95 +229,6 @@ func (r *receiver) expire(before mono.Time) {
 func (r *receiver) judge(h *header, fate Fate) {
 	if h.verdict {
 		r.conn.notices.verdicts.Push(notice{kind: noticeVerdict, lane: r.index, a: h.order, b: uint64(fate)})
-	}
-}
-
-// skip moves on without a reliable parcel that the peer has abandoned.
-func (r *receiver) skip(n *notice) error {
-	id, cost, why := n.a, n.b, DropReason(n.c)
-	if cost <= parcelOverhead || why != DropExpired && why != DropSuperseded {
-		return errMalformedChunk
-	}
-	if r.done.Contains(id, id+1) {
-		return nil
-	}
-	dropped := Traffic{Drop: why, Messages: int(min(n.c>>8, maxBatch))}
-	if i, a := find(&r.reliable, id); a != nil {
-		cost, dropped.Label = a.cost(), a.label
-		r.unhold(&r.reliable, i).free()
-	} else if err := r.claim(id, cost); err != nil {
-		return err
-	}
-	r.done.Add(id, id+cost)
-	r.consume(cost)
-	if dropped.Bytes = int(cost - parcelOverhead); dropped.Messages > 0 {
-		r.drop(&r.stats, dropped)
-	}
-	return r.advance()
-}
-
-// advance delivers the held parcels that have become due.
-func (r *receiver) advance() (err error) {
-	for err == nil {
-		prefix := r.done.Prefix()
-		if r.boundary.epoch > r.epoch && prefix >= r.boundary.position {
-			r.enter(r.boundary.epoch)
-		}
-		switch held := r.reliable.Len() > 0; {
-		case held && r.reliable.At(0).id < prefix:
-			return errOverlap
-		case held && r.reliable.At(0).id == prefix && r.reliable.At(0).complete():
-			err = r.acceptHeld(&r.reliable, 0)
-		case r.released < r.epoch && r.Kind != ReliableOrdered:
-			from, to := r.released, r.epoch
-			r.released = to
-			if err = r.release(&r.reliable, from, to); err == nil {
-				err = r.release(&r.unreliable, from, to)
-			}
-		default:
-			if r.ending {
-				r.conn.events.Read |= r.bit()
-			}
-			return nil
-		}
-	}
-	return err
-}
-
-// release delivers the complete parcels of the epochs after from, up to to. Epochs rise with ids, so it
-// looks at no parcel twice, however many epochs a peer begins.
-func (r *receiver) release(held *ring.Ring[*arrival], from, to uint32) error {
-	i := sort.Search(held.Len(), func(i int) bool { return held.At(i).epoch > from })
-	for i < held.Len() && held.At(i).epoch > from && held.At(i).epoch <= to {
-		next := held.At(i).id + 1
-		if held.At(i).complete() {
-			if err := r.acceptHeld(held, i); err != nil {
-				return err
-			}
-		}
-		i, _ = find(held, next)
-	}
-	return nil
-}
-
-// consume counts the cost of reliable parcels that take no more room, and grants the peer more when
-// that is worth a notice.
-func (r *receiver) consume(cost uint64) {
-	r.consumed += cost
-	freed := r.consumed - r.credited
-	if freed < uint64(min(r.window.size/4, initialWindow)) || r.conn.closed {
-		return
-	}
-	r.window.advance(mono.Now(), int(min(freed, largestMessage)), 4*r.conn.path.RTT, r.conn.memory)
-	r.credited = r.consumed
-	r.grant()
-}
-
-// grant lets the peer send a window beyond what was consumed.
-func (r *receiver) grant() {
-	if limit := r.consumed + uint64(r.window.size); limit > r.limit && !r.conn.closed {
-		r.limit = limit
-		r.conn.notices.raise(noticeCredit, r.bit())
 	}
 }
 

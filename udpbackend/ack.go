@@ -105,12 +105,12 @@ func (a *acker) arrived(now mono.Time, number uint64, f *frames, minRTT time.Dur
 		a.dueAt, a.floor = now, 0 // the peer may have missed many acks
 	case a.packets >= ackPackets:
 		a.dueAt = now
-	case !inOrder:
+	case !inOrder && (len(f.chunks) < ackBytes/2 || number < a.newest): // small, or late
 		a.hasten(minRTT / 16)
 	case a.bytes >= 2*ackBytes:
 		a.hasten(minRTT / 8)
-	case a.bytes >= ackBytes: // an ack for every two packets would fill a thin return path
-		a.hasten(minRTT / 4)
+	case a.bytes >= ackBytes, !inOrder: // an ack for every two packets, or every gap, would fill a thin return path
+		a.hasten(minRTT / 3)
 	}
 }
 

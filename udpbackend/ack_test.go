@@ -42,13 +42,14 @@ func TestAckTiming(t *testing.T) {
 		packets, first uint64
 		want           mono.Time
 	}{
-		"only acks":   {frames{flags: flagAck}, 100, 0, mono.Never},
-		"a few small": {small, 5, 0, now.Add(maxAckDelay)},
-		"many small":  {small, ackPackets, 0, now},
-		"two full":    {full, 2, 0, now.Add(rtt / 4)},
-		"four full":   {full, 4, 0, now.Add(rtt / 8)},
-		"after a gap": {small, 1, 1, now.Add(rtt / 16)},
-		"ping":        {frames{flags: flagPing}, 1, 0, now},
+		"only acks":     {frames{flags: flagAck}, 100, 0, mono.Never},
+		"a few small":   {small, 5, 0, now.Add(maxAckDelay)},
+		"many small":    {small, ackPackets, 0, now},
+		"two full":      {full, 2, 0, now.Add(rtt / 3)},
+		"a gap in bulk": {full, 1, 1, now.Add(rtt / 3)},
+		"four full":     {full, 4, 0, now.Add(rtt / 8)},
+		"after a gap":   {small, 1, 1, now.Add(rtt / 16)},
+		"ping":          {frames{flags: flagPing}, 1, 0, now},
 	} {
 		a := acker{sentAt: now}
 		for n := range tc.packets {

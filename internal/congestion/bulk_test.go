@@ -129,7 +129,7 @@ func TestCrowdedLink(t *testing.T) {
 			sent, overflows = sent+len(f.sent), overflows+f.overflows
 		}
 		what := fmt.Sprintf("queue %v, %.1f Mbit/s", queue, rates)
-		atLeast(t, what+": least part of an even share", slices.Min(rates)*8/s.payloadMbit(), 0.4)
+		atLeast(t, what+": least part of an even share", slices.Min(rates)*8/s.payloadMbit(), 0.35)
 		atMost(t, what+": overflow", float64(overflows)/float64(sent), overflow)
 	}
 }

@@ -268,7 +268,7 @@ func (f *flow) arrive(n int) {
 	case f.waiting >= 4:
 		due = min(due, max(f.now.Add(f.batch), f.lastAck.Add(f.least/8)))
 	case f.waiting >= 2:
-		due = min(due, max(f.now.Add(f.batch), f.lastAck.Add(f.least/4)))
+		due = min(due, max(f.now.Add(f.batch), f.lastAck.Add(f.least/3)))
 	}
 	if due < f.ackAt {
 		f.ackAt = due

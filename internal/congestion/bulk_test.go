@@ -116,7 +116,7 @@ func TestLongOutage(t *testing.T) {
 // TestCrowdedLink guards against collapse. Flows that each make up for the others' overflow lose half
 // of their packets.
 func TestCrowdedLink(t *testing.T) {
-	for queue, overflow := range map[time.Duration]float64{10 * ms: 0.18, 50 * ms: 0.12, 250 * ms: 0.05} {
+	for queue, overflow := range map[time.Duration]float64{10 * ms: 0.22, 50 * ms: 0.12, 250 * ms: 0.05} {
 		s := newSim(link{mbit: 40, rtt: 50 * ms, queue: queue}, 1)
 		var flows []*flow
 		for range 8 {

@@ -34,7 +34,10 @@ func (c *Controller) endRound(here mark) {
 		growth = rate / max(c.path.bandwidth(), float64(c.path.best))
 	}
 	c.sparse = c.idleAt >= r.from.sentAt
-	if c.sparse || c.phase == draining && c.path.guess == 0 {
+	// On a slow link the gentle pace after an overflow, less the random loss, would lower the estimate round
+	// after round. So only every fourth of those may.
+	paced := c.loss.congested && r.transit.n < fewPackets && c.inFlight < c.window/2 && c.rounds%4 != 0
+	if c.sparse || (paced || c.phase == draining) && c.path.guess == 0 {
 		c.path.raise(rate)
 	} else {
 		c.path.push(rate)
@@ -44,7 +47,7 @@ func (c *Controller) endRound(here mark) {
 	if c.phase != draining {
 		c.loss.learnFromDrain() // of losses that were noticed late
 	}
-	if r.rtt.least <= c.path.minRTT+max(c.headroom()/4, min(r.rtt.spread(), 3*c.path.jitter)) {
+	if r.rtt.least <= c.path.minRTT+c.packetTime()/2+max(c.headroom()/4, min(r.rtt.spread(), 3*c.path.jitter)) {
 		c.loss.crowded = false
 	}
 	queued := c.mayHaveQueued(&r, rate/c.loss.round.arrived())

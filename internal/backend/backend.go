@@ -61,7 +61,8 @@ type Endpoint interface {
 type Dialing struct {
 	// TLS has its version and its application protocol set.
 	TLS *tls.Config
-	// Request makes the request, once TLS is done. It runs on Dial's goroutine, at most once.
+	// Request makes the request, once TLS is done. It runs on Dial's goroutine, and again
+	// if the listener restarts meanwhile.
 	Request func(state tls.ConnectionState, greeting []byte) ([]byte, error)
 }
 

@@ -31,18 +31,21 @@ type Message struct {
 // After the last message, Receive returns [io.EOF] if the peer closed or ended those lanes with nothing lost
 // and nothing to say, and a [*CloseError] otherwise.
 func (c *Conn) Receive(ctx context.Context, buf []byte, from ...int) (Message, error) {
-	return c.receiveFrom(read{call: call{deadline: &c.self.readDeadline}, ctx: ctx}, buf, from)
+	lanes, err := c.laneSet(from)
+	if err != nil {
+		return Message{}, err
+	}
+	how := read{call: call{deadline: &c.self.readDeadline}, ctx: ctx, lanes: lanes}
+	return c.receive(&how, buf)
 }
 
 // TryReceive is like [Conn.Receive], but returns [ErrWouldBlock] where that would wait.
 func (c *Conn) TryReceive(buf []byte, from ...int) (Message, error) {
-	return c.receiveFrom(read{call: call{deadline: &c.self.readDeadline, try: true}}, buf, from)
-}
-
-func (c *Conn) receiveFrom(how read, buf []byte, from []int) (_ Message, err error) {
-	if how.lanes, err = c.laneSet(from); err != nil {
+	lanes, err := c.laneSet(from)
+	if err != nil {
 		return Message{}, err
 	}
+	how := read{call: call{deadline: &c.self.readDeadline, try: true}, lanes: lanes}
 	return c.receive(&how, buf)
 }
 
@@ -74,8 +77,30 @@ const (
 )
 
 func (c *Conn) receive(how *read, buf []byte) (Message, error) {
+	c.mu.Lock()
+	ready := c.readable & how.lanes
+	if ready == 0 || ready&(ready-1) != 0 || c.epochs.gated || c.interrupted(&how.call) != nil {
+		return c.receiveAny(how, buf)
+	}
+	// The short way: a small message that fits, in the middle of a block. Nobody needs to hear that it is read.
+	r := &c.receivers[bits.TrailingZeros64(ready)]
+	a := r.inbox.head
+	size := a.unread()
+	if a.messages == 1 || a.wrapped() || size == 0 || size > len(buf) {
+		return c.receiveAny(how, buf)
+	}
+	copy(buf, a.pieces[0].data[a.at:a.at+size])
+	c.noteRead(a)
+	r.countWhole(size)
+	r.pass()
+	phase := a.phase
+	c.mu.Unlock()
+	return Message{Lane: int(r.index), Data: buf[:size], Phase: int(phase)}, nil
+}
+
+// receiveAny is receive with the lock held, which it releases.
+func (c *Conn) receiveAny(how *read, buf []byte) (Message, error) {
 	for {
-		c.mu.Lock()
 		r, err := c.await(how)
 		if err != nil {
 			c.mu.Unlock()
@@ -85,7 +110,18 @@ func (c *Conn) receive(how *read, buf []byte) (Message, error) {
 		if how.fit != fitStream || len(m.Data) > 0 || err != nil {
 			return m, err
 		}
+		c.mu.Lock()
 	}
+}
+
+func (c *Conn) noteRead(a *arrival) {
+	c.turn.read()
+	c.epochs.read = max(c.epochs.read, a.epoch)
+}
+
+func (r *receiver) countWhole(bytes int) {
+	r.stats.messages++
+	r.stats.bytes += uint64(bytes)
 }
 
 // await returns a lane that has a message to be read.
@@ -147,11 +183,10 @@ func (r *receiver) deliver(fit fit, buf []byte) (Message, error) {
 	c, a := r.conn, r.inbox.head
 	size := a.unread()
 	m := Message{Lane: int(r.index), Phase: int(a.phase)}
-	c.turn.read()
+	c.noteRead(a)
 	if c.epochs.gated {
 		c.events.Read = c.allLanes // this message may be what others wait for
 	}
-	c.epochs.read = max(c.epochs.read, a.epoch)
 	switch {
 	case a.wrapped():
 		return r.deliverWrapped(m, fit, buf)
@@ -196,8 +231,7 @@ func (f fit) buffer(buf []byte, size int) []byte {
 // carried is its size on the way.
 func (r *receiver) count(fit fit, label string, size, room, carried int) error {
 	if fit == fitGrow || size <= room {
-		r.stats.messages++
-		r.stats.bytes += uint64(carried)
+		r.countWhole(carried)
 		return nil
 	}
 	r.drop(&r.stats, Traffic{Drop: DropCutShort, Label: label, Messages: 1, Bytes: carried})

@@ -90,6 +90,35 @@ func (m *outgoing) batchable() bool {
 }
 
 func (c *Conn) send(how call, lane int, p []byte, opts []SendOption) error {
+	if c.joinBurst(&how, lane, p, opts) {
+		return nil
+	}
+	return c.sendAny(how, lane, p, opts)
+}
+
+// joinBurst is the short way for a small message that is like the one before it, which has not left yet.
+// That one has settled the form, and woken the link. It reports false if the message needs sendAny.
+func (c *Conn) joinBurst(how *call, lane int, p []byte, opts []SendOption) (joined bool) {
+	var label string
+	if len(opts) == 1 {
+		label = opts[0].label
+	}
+	if len(opts) > 0 && label == "" || uint(lane) >= uint(len(c.senders)) || len(p) > min(MaxUnfragmented, c.sizeLimit(true)) {
+		return false
+	}
+	label = c.label(lane, label, p)
+	s := &c.senders[lane]
+	c.mu.Lock()
+	if open := s.open; open != nil && open.label == label && !open.wrapped() && c.transform.Load() == nil &&
+		open.reliable == s.Kind.reliable() && (!open.reliable || s.hasRoom()) && c.sendError(how, s) == nil {
+		c.turn.send()
+		joined = s.join(open, p)
+	}
+	c.mu.Unlock()
+	return joined
+}
+
+func (c *Conn) sendAny(how call, lane int, p []byte, opts []SendOption) error {
 	m := outgoing{data: p}
 	if err := c.prepare(&m, lane, opts); err != nil {
 		return err
@@ -158,11 +187,7 @@ func (c *Conn) prepare(m *outgoing, lane int, opts []SendOption) error {
 			return fmt.Errorf("lanes: %w", err)
 		}
 	}
-	if c.labelled.Load() {
-		m.label = c.label(lane, m.label, m.data)
-	} else {
-		m.label = ""
-	}
+	m.label = c.label(lane, m.label, m.data)
 	if !m.reliable && len(m.data) > MaxUnfragmented {
 		if err := c.applyOversize(m, lane); err != nil {
 			return err

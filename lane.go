@@ -87,7 +87,8 @@ func (l *Lane) read(p []byte, fit fit) (int, error) {
 	if l.err != nil {
 		return 0, l.err
 	}
-	m, err := l.conn.receive(&read{call: call{deadline: &l.readDeadline, closed: &l.closed}, lanes: 1 << l.index, fit: fit}, p)
+	how := read{call: call{deadline: &l.readDeadline, closed: &l.closed}, lanes: 1 << l.index, fit: fit}
+	m, err := l.conn.receive(&how, p)
 	return len(m.Data), err
 }
 

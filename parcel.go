@@ -33,11 +33,13 @@ type parcel struct {
 
 var parcels = sync.Pool{New: func() any { return new(parcel) }}
 
-// newParcel returns a parcel that holds m.
-func newParcel(m *outgoing, now mono.Time) *parcel {
+// newParcel returns a parcel that holds m. If roomy, it has room for a whole batch.
+func newParcel(m *outgoing, now mono.Time, roomy bool) *parcel {
 	p := parcels.Get().(*parcel)
 	p.form, p.reliable, p.queued, p.expires, p.receipt = m.form, m.reliable, now, m.expires, m.receipt
-	if p.data, p.shared = m.framed, m.shared; p.data == nil {
+	if p.data, p.shared = m.framed, m.shared; p.data == nil && roomy {
+		p.data = appendBytes(pool.Get(maxBatch)[:0], m.data)
+	} else if p.data == nil {
 		p.data = frame(m.data)
 	}
 	p.size, p.messages, p.payload = len(p.data), 1, len(m.data)

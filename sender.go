@@ -66,31 +66,36 @@ func (s *sender) hasRoom() bool {
 
 // queue adds a message to the open parcel if it may join it, or else to a new one.
 func (s *sender) queue(m *outgoing) {
-	s.stats.messages++
-	s.stats.bytes += uint64(len(m.data))
-	size := framedLen(len(m.data))
-	if p := s.open; p != nil && p.size+size+len(m.label) <= s.conn.batchLimit && m.batchable() && p.form == m.form &&
-		p.reliable == m.reliable {
-		if p.shared || p.size+size > cap(p.data) {
-			s.conn.memory.add(-cap(p.data))
-			p.grow()
-			s.conn.memory.add(cap(p.data))
-		}
-		p.data = appendBytes(p.data, m.data)
-		p.size += size
-		p.messages++
-		p.payload += len(m.data)
-		s.account(p, size)
-		return
+	if p := s.open; p == nil || !m.batchable() || p.form != m.form || p.reliable != m.reliable || !s.join(p, m.data) {
+		s.begin(m)
 	}
-	s.begin(m)
+}
+
+// join adds a message to the open parcel, if it fits.
+func (s *sender) join(p *parcel, message []byte) bool {
+	size := framedLen(len(message))
+	if p.size+size+len(p.label) > s.conn.batchLimit {
+		return false
+	}
+	if p.shared || p.size+size > cap(p.data) {
+		before := cap(p.data)
+		p.grow()
+		s.conn.memory.add(cap(p.data) - before)
+	}
+	p.data = appendBytes(p.data, message)
+	p.size += size
+	p.messages++
+	p.payload += len(message)
+	s.account(p, len(message), size)
+	return true
 }
 
 func (s *sender) begin(m *outgoing) {
 	if m.now == 0 {
 		m.now = mono.Now()
 	}
-	p := newParcel(m, m.now)
+	// A parcel that follows a full one which has not left is part of a burst, and likely to fill.
+	p := newParcel(m, m.now, s.open != nil && s.open.size > maxBatch/2 && m.batchable())
 	s.conn.memory.add(cap(p.data))
 	s.seal()
 	if p.order = s.order; s.Kind.reliable() {
@@ -109,14 +114,16 @@ func (s *sender) begin(m *outgoing) {
 		p.verdict = !p.reliable || s.Kind.sequenced()
 		s.conn.receipts.expect(s.index, p)
 	}
-	s.account(p, int(p.cost()))
+	s.account(p, len(m.data), int(p.cost()))
 	if s.open = p; !m.batchable() {
 		s.seal()
 	}
 }
 
 // account counts a message that added to the cost of p.
-func (s *sender) account(p *parcel, cost int) {
+func (s *sender) account(p *parcel, bytes, cost int) {
+	s.stats.messages++
+	s.stats.bytes += uint64(bytes)
 	s.order++
 	if p.reliable {
 		s.end += uint64(cost)

@@ -64,6 +64,13 @@ func (r *receiver) traceArrival(h *header, start []byte, messages, bytes int) {
 
 // label returns the label with which a message travels.
 func (c *Conn) label(lane int, given string, p []byte) string {
+	if !c.labelled.Load() {
+		return ""
+	}
+	return c.chooseLabel(lane, given, p)
+}
+
+func (c *Conn) chooseLabel(lane int, given string, p []byte) string {
 	if classify := c.classify.Load(); given == "" && classify != nil {
 		given = (*classify)(lane, p)
 	}

@@ -86,7 +86,7 @@ func (a *account) addInbound(n int) {
 
 func (a *account) add(n int) {
 	a.held += int64(n)
-	if a.budget != nil {
+	if a.budget != nil && n != 0 {
 		a.budget.used.Add(int64(n))
 	}
 }

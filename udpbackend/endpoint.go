@@ -7,6 +7,7 @@ package udpbackend
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net"
 	"slices"
@@ -119,6 +120,9 @@ func (e *endpoint) beginHandshake(h *handshake) error {
 	defer e.mu.Unlock()
 	if err := context.Cause(e.ctx); err != nil {
 		return err
+	}
+	if e.handshakes[h.id] != nil { // the same dialer, at another address, came to another socket
+		return errors.New("the handshake has begun already")
 	}
 	e.handshakes[h.id] = h
 	e.workers.Add(1)

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"hash"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/lanes/lanes/internal/mono"
@@ -21,8 +22,9 @@ const (
 	stampSize  = 4
 )
 
-// secrets let a listener answer without keeping state. Only the socket's reader uses them.
+// secrets let a listener answer without keeping state. The readers of all its sockets share them.
 type secrets struct {
+	mu                   sync.Mutex
 	ids, cookies, resets hash.Hash
 	epoch                mono.Time
 	buf                  []byte
@@ -61,7 +63,7 @@ func resetKey(config *tls.Config, port uint16) []byte {
 	return key
 }
 
-// sum returns the MAC of message, valid until the next call.
+// sum returns the MAC of message, valid while the lock is held.
 func (s *secrets) sum(mac hash.Hash, message []byte) []byte {
 	mac.Reset()
 	mac.Write(message)
@@ -69,9 +71,15 @@ func (s *secrets) sum(mac hash.Hash, message []byte) []byte {
 }
 
 // connID returns the listener's ID for a dialer's, which is the same however often it knocks.
-func (s *secrets) connID(dialer connID) connID { return readID(s.sum(s.ids, dialer.append(s.buf))) }
+func (s *secrets) connID(dialer connID) connID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return readID(s.sum(s.ids, dialer.append(s.buf)))
+}
 
 func (s *secrets) resetToken(id connID) resetToken {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return resetToken(s.sum(s.resets, id.append(s.buf)))
 }
 
@@ -82,6 +90,8 @@ func (s *secrets) cookie(now mono.Time, dialer connID, addr netip.AddrPort) cook
 }
 
 func (s *secrets) stampedCookie(stamp uint32, dialer connID, addr netip.AddrPort) (c cookie) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	binary.BigEndian.PutUint32(c[:], stamp)
 	ip := addr.Addr().As16()
 	message := append(append(dialer.append(s.buf), c[:stampSize]...), ip[:]...)

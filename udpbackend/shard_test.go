@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -105,4 +106,23 @@ func TestListenerHasASocketForEachCore(t *testing.T) {
 	if n := socketsOn(t, port); n != 0 {
 		t.Errorf("%d sockets are left", n)
 	}
+}
+
+func TestShardsShakeHandsAtOnce(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
+	l, err := lanes.Listen("udp://127.0.0.1:0", nil)
+	lanetest.Must(t, err)
+	defer l.Close()
+	var dials sync.WaitGroup
+	for range 32 {
+		dials.Go(func() {
+			c, err := lanes.Dial(t.Context(), l.URL(), nil)
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			c.Abort(0, "")
+		})
+	}
+	dials.Wait()
 }

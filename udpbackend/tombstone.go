@@ -1,6 +1,7 @@
 package udpbackend
 
 import (
+	"sync"
 	"time"
 
 	"github.com/lanes/lanes/internal/mono"
@@ -20,12 +21,16 @@ type tombstone struct {
 	expires mono.Time
 	path    socket.Path
 	goodbye []byte // a sealed packet, or nil to say nothing
-	saidAt  mono.Time
+
+	mu     sync.Mutex
+	saidAt mono.Time
 }
 
 // answer returns the goodbye, if a packet that came by path deserves it. The packet cannot be authenticated,
 // so only the peer's proven address is answered.
 func (t *tombstone) answer(now mono.Time, path socket.Path) []byte {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if path.Remote != t.path.Remote || now.Sub(t.saidAt) < goodbyeGap {
 		return nil
 	}

@@ -31,25 +31,30 @@ type Message struct {
 // After the last message, Receive returns [io.EOF] if the peer closed or ended those lanes with nothing lost
 // and nothing to say, and a [*CloseError] otherwise.
 func (c *Conn) Receive(ctx context.Context, buf []byte, from ...int) (Message, error) {
-	lanes, err := c.laneSet(from)
-	if err != nil {
-		return Message{}, err
-	}
-	how := read{call: call{deadline: &c.self.readDeadline}, ctx: ctx, lanes: lanes}
-	return c.receive(&how, buf)
+	var how read
+	how.ctx = ctx
+	data, err := c.receiveFrom(&how, buf, from)
+	return Message{how.lane, data, how.phase}, err
 }
 
 // TryReceive is like [Conn.Receive], but returns [ErrWouldBlock] where that would wait.
 func (c *Conn) TryReceive(buf []byte, from ...int) (Message, error) {
-	lanes, err := c.laneSet(from)
-	if err != nil {
-		return Message{}, err
-	}
-	how := read{call: call{deadline: &c.self.readDeadline, try: true}, lanes: lanes}
-	return c.receive(&how, buf)
+	var how read
+	how.try = true
+	data, err := c.receiveFrom(&how, buf, from)
+	return Message{how.lane, data, how.phase}, err
 }
 
-// A read is a call that takes a message.
+func (c *Conn) receiveFrom(how *read, buf []byte, from []int) (_ []byte, err error) {
+	if how.lanes, err = c.laneSet(from); err != nil {
+		return nil, err
+	}
+	how.deadline = &c.self.readDeadline
+	return c.receive(how, buf)
+}
+
+// A read is a call that takes a message. It is filled in field by field and passed by pointer: copying it,
+// or a Message, costs as much as the rest of reading a small message.
 type read struct {
 	call
 	ctx   context.Context // may be nil
@@ -57,6 +62,8 @@ type read struct {
 	fit   fit
 	// watcher, if set, is woken when a read that would have waited is worth trying again.
 	watcher *monitor.Waiter
+
+	lane, phase int // of the message that was taken
 }
 
 // cancelled returns the context's channel, or its error once that is closed.
@@ -76,7 +83,7 @@ const (
 	fitStream            // on a ReliableOrdered lane keep the rest; skip empty messages
 )
 
-func (c *Conn) receive(how *read, buf []byte) (Message, error) {
+func (c *Conn) receive(how *read, buf []byte) ([]byte, error) {
 	c.mu.Lock()
 	ready := c.readable & how.lanes
 	if ready == 0 || ready&(ready-1) != 0 || c.epochs.gated || c.interrupted(&how.call) != nil {
@@ -90,31 +97,34 @@ func (c *Conn) receive(how *read, buf []byte) (Message, error) {
 		return c.receiveAny(how, buf)
 	}
 	copy(buf, a.pieces[0].data[a.at:a.at+size])
-	c.noteRead(a)
+	r.noteRead(how)
 	r.countWhole(size)
 	r.pass()
-	phase := a.phase
 	c.mu.Unlock()
-	return Message{Lane: int(r.index), Data: buf[:size], Phase: int(phase)}, nil
+	return buf[:size], nil
 }
 
 // receiveAny is receive with the lock held, which it releases.
-func (c *Conn) receiveAny(how *read, buf []byte) (Message, error) {
+func (c *Conn) receiveAny(how *read, buf []byte) ([]byte, error) {
 	for {
 		r, err := c.await(how)
 		if err != nil {
 			c.mu.Unlock()
-			return Message{}, err
+			return nil, err
 		}
-		m, err := r.deliver(how.fit, buf)
-		if how.fit != fitStream || len(m.Data) > 0 || err != nil {
-			return m, err
+		r.noteRead(how)
+		data, err := r.deliver(how.fit, buf)
+		if how.fit != fitStream || len(data) > 0 || err != nil {
+			return data, err
 		}
 		c.mu.Lock()
 	}
 }
 
-func (c *Conn) noteRead(a *arrival) {
+// noteRead notes that a read takes the lane's first message.
+func (r *receiver) noteRead(how *read) {
+	c, a := r.conn, r.inbox.head
+	how.lane, how.phase = int(r.index), int(a.phase)
 	c.turn.read()
 	c.epochs.read = max(c.epochs.read, a.epoch)
 }
@@ -179,38 +189,36 @@ func (c *Conn) exhausted(lanes uint64) error {
 }
 
 // deliver takes the lane's first message, or a part of it, and releases the lock.
-func (r *receiver) deliver(fit fit, buf []byte) (Message, error) {
+func (r *receiver) deliver(fit fit, buf []byte) (data []byte, err error) {
 	c, a := r.conn, r.inbox.head
 	size := a.unread()
-	m := Message{Lane: int(r.index), Phase: int(a.phase)}
-	c.noteRead(a)
 	if c.epochs.gated {
 		c.events.Read = c.allLanes // this message may be what others wait for
 	}
 	switch {
 	case a.wrapped():
-		return r.deliverWrapped(m, fit, buf)
+		return r.deliverWrapped(fit, buf)
 	case size > len(buf) && r.keepsRest(fit):
-		m.Data = buf[:min(len(buf), maxLockedCopy)]
-		a.read(m.Data)
-		r.stats.bytes += uint64(len(m.Data))
+		data = buf[:min(len(buf), maxLockedCopy)]
+		a.read(data)
+		r.stats.bytes += uint64(len(data))
 		c.unlock()
-		return m, nil
+		return data, nil
 	}
-	err := r.count(fit, a.label, size, len(buf), size)
+	err = r.count(fit, a.label, size, len(buf), size)
 	if a.block {
-		m.Data = fit.buffer(buf, size)
-		a.read(m.Data)
+		data = fit.buffer(buf, size)
+		a.read(data)
 		r.pass()
 		c.unlock()
-		return m, err
+		return data, err
 	}
 	r.unlink()
 	c.unlock()
-	m.Data = fit.buffer(buf, size)
-	a.read(m.Data)
+	data = fit.buffer(buf, size)
+	a.read(data)
 	a.free()
-	return m, err
+	return data, err
 }
 
 func (r *receiver) keepsRest(fit fit) bool { return fit == fitStream && r.Kind == ReliableOrdered }
@@ -242,7 +250,7 @@ func (r *receiver) count(fit fit, label string, size, room, carried int) error {
 }
 
 // deliverWrapped is deliver for a message that must be decrypted or decompressed, which is done unlocked.
-func (r *receiver) deliverWrapped(m Message, fit fit, buf []byte) (Message, error) {
+func (r *receiver) deliverWrapped(fit fit, buf []byte) ([]byte, error) {
 	c, a := r.conn, r.inbox.head
 	carried, stage, label, limit := a.unread(), a.stage, a.label, c.sizeLimit(a.reliable)
 	w, raw := newWrapping(carried)
@@ -256,19 +264,19 @@ func (r *receiver) deliverWrapped(m Message, fit fit, buf []byte) (Message, erro
 	message, err := w.unwrap(limit)
 	defer pool.Put(w.buf)
 	if err != nil {
-		return Message{}, c.reject(err, strings.TrimPrefix(err.Error(), "lanes: "))
+		return nil, c.reject(err, strings.TrimPrefix(err.Error(), "lanes: "))
 	}
-	m.Data = fit.buffer(buf, len(message))
-	n := copy(m.Data, message)
+	data := fit.buffer(buf, len(message))
+	n := copy(data, message)
 
 	c.mu.Lock()
 	defer c.unlock()
 	if n < len(message) && r.keepsRest(fit) && !c.closed {
 		r.putBack(stage, message[n:])
 		r.stats.bytes += uint64(carried) - uint64(len(message)-n) // reading the rest adds its length
-		return m, nil
+		return data, nil
 	}
-	return m, r.count(fit, label, len(message), len(buf), carried)
+	return data, r.count(fit, label, len(message), len(buf), carried)
 }
 
 // reject ends the connection over a message that cannot be unwrapped. What follows it is not delivered,

@@ -67,31 +67,31 @@ func (s *source[T]) withdraw() {
 
 // next gives the next source a turn, and returns what it read. A source that returns an error without a
 // message has had its last turn. If the source is nil, the error is the call's own.
-func (f *fanIn[T]) next(how *read, buf []byte) (*source[T], Message, error) {
+func (f *fanIn[T]) next(how *read, buf []byte) (*source[T], []byte, error) {
 	f.reading.Lock()
 	defer f.reading.Unlock()
 	for {
 		if err := f.await(how); err != nil {
-			return nil, Message{}, err
+			return nil, nil, err
 		}
-		s := f.turns.Pop()
+		s := f.turns.At(0)
 		if s.unseen {
 			s.unseen = false
-			f.turns.Push(s)
-			return s, Message{}, errNewSource
+			return s, nil, errNewSource
 		}
-		poll := read{call: call{closed: &s.withdrawn, try: true}, lanes: s.waiter.Events.Read, fit: how.fit, watcher: &s.waiter}
-		m, err := s.conn.receive(&poll, buf)
+		var poll read
+		poll.closed, poll.try, poll.lanes, poll.fit, poll.watcher = &s.withdrawn, true, s.waiter.Events.Read, how.fit, &s.waiter
+		data, err := s.conn.receive(&poll, buf)
+		how.lane, how.phase = poll.lane, poll.phase
 		switch {
-		case errors.Is(err, ErrWouldBlock):
-			continue
 		case !gotMessage(err):
-		case f.hurried != nil && f.hurried(s.value):
-			f.turns.Insert(0, s)
-		default:
-			f.turns.Push(s)
+			if f.turns.Pop(); errors.Is(err, ErrWouldBlock) {
+				continue
+			}
+		case f.turns.Len() > 1 && (f.hurried == nil || !f.hurried(s.value)):
+			f.turns.Push(f.turns.Pop())
 		}
-		return s, m, err
+		return s, data, err
 	}
 }
 

@@ -131,12 +131,12 @@ func (g *Group) Poll(buf []byte) (Event, bool) {
 
 func (g *Group) next(how *read, buf []byte) (Event, error) {
 	g.listening.Do(g.listen)
-	s, m, err := g.in.next(how, buf)
+	s, data, err := g.in.next(how, buf)
 	switch {
 	case s == nil:
 		return Event{}, err
 	case err == nil:
-		return Event{Type: Received, Conn: s.conn, Message: m}, nil
+		return Event{Type: Received, Conn: s.conn, Message: Message{how.lane, data, how.phase}}, nil
 	case errors.Is(err, errNewSource):
 		return Event{Type: Joined, Conn: s.conn}, nil
 	}

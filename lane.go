@@ -87,9 +87,10 @@ func (l *Lane) read(p []byte, fit fit) (int, error) {
 	if l.err != nil {
 		return 0, l.err
 	}
-	how := read{call: call{deadline: &l.readDeadline, closed: &l.closed}, lanes: 1 << l.index, fit: fit}
-	m, err := l.conn.receive(&how, p)
-	return len(m.Data), err
+	var how read
+	how.deadline, how.closed, how.lanes, how.fit = &l.readDeadline, &l.closed, 1<<l.index, fit
+	data, err := l.conn.receive(&how, p)
+	return len(data), err
 }
 
 // Write sends p as one message, as [Conn.Send] does. A [ReliableOrdered] lane takes any size, and splits

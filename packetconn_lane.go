@@ -22,12 +22,14 @@ type PacketLane struct {
 // [*net.UDPAddr] that must not be changed.
 func (l *PacketLane) ReadFrom(b []byte) (int, net.Addr, error) {
 	for l.err == nil {
-		s, m, err := l.in.next(&read{call: call{deadline: &l.readDeadline}, fit: fitCut}, b)
+		var how read
+		how.deadline, how.fit = &l.readDeadline, fitCut
+		s, data, err := l.in.next(&how, b)
 		switch {
 		case s == nil:
 			return 0, nil, err
 		case gotMessage(err):
-			return len(m.Data), s.value.addr, err
+			return len(data), s.value.addr, err
 		}
 	}
 	return 0, nil, l.err

@@ -38,7 +38,11 @@ func newParcel(m *outgoing, now mono.Time, roomy bool) *parcel {
 	p := parcels.Get().(*parcel)
 	p.form, p.reliable, p.queued, p.expires, p.receipt = m.form, m.reliable, now, m.expires, m.receipt
 	if p.data, p.shared = m.framed, m.shared; p.data == nil && roomy {
-		p.data = appendBytes(pool.Get(maxBatch)[:0], m.data)
+		// Clearing takes the buffer's cache lines from the core that last sent it, all at once.
+		// Otherwise each message would wait for its own.
+		p.data = pool.Get(maxBatch)
+		clear(p.data[:baseQuantum])
+		p.data = appendBytes(p.data[:0], m.data)
 	} else if p.data == nil {
 		p.data = frame(m.data)
 	}

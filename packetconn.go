@@ -15,6 +15,8 @@ import (
 	"time"
 )
 
+const recentBits = 12
+
 // PacketConn is one socket that talks to many peers, as a [net.PacketConn] on lane 0. Behind it is a
 // connection to each peer, made by whichever end writes first. A peer is another PacketConn, a [Listener], or
 // a dialer. It is safe for concurrent use.
@@ -24,7 +26,7 @@ import (
 type PacketConn struct {
 	listener *Listener
 	views    []PacketLane
-	last     atomic.Pointer[peer] // the one last written to
+	recent   [1 << recentBits]atomic.Pointer[peer] // those written to, by a hash of the name; it spares most writes the lock
 
 	ctx        context.Context // of its dials
 	cancel     context.CancelFunc

@@ -55,7 +55,7 @@ func (l *PacketLane) write(b []byte, addr net.Addr, try bool) (int, error) {
 		return 0, l.err
 	}
 	p, name := l.owner, nameAt(addr)
-	for pr := p.last.Load(); !l.in.closed.Load(); pr = nil {
+	for pr := p.recentSlot(name).Load(); !l.in.closed.Load(); pr = nil {
 		if pr == nil || pr.name != name || pr.retired.Load() {
 			if l.writeDeadline.Passed() {
 				return 0, os.ErrDeadlineExceeded

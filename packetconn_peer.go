@@ -1,6 +1,7 @@
 package lanes
 
 import (
+	"encoding/binary"
 	"fmt"
 	"log/slog"
 	"net"
@@ -100,7 +101,7 @@ func (p *PacketConn) reach(name netip.AddrPort, reliable bool) (*peer, error) {
 		return nil, net.ErrClosed
 	case pr == nil:
 	case pr.loss == nil:
-		p.last.Store(pr)
+		p.recentSlot(name).Store(pr)
 		return pr, nil
 	case reliable:
 		return nil, report(name, &pr.loss)
@@ -175,6 +176,7 @@ func (p *PacketConn) retire(pr *peer) {
 		return
 	}
 	delete(p.live, pr.conn)
+	p.recentSlot(pr.name).CompareAndSwap(pr, nil)
 	ended, lost := pr.conn.ending()
 	level := slog.LevelDebug
 	switch {
@@ -274,4 +276,10 @@ func (c *Conn) dropUnread(lane int) {
 	for r := &c.receivers[lane]; !r.inbox.empty(); {
 		r.dropFirst(DropClosed)
 	}
+}
+
+func (p *PacketConn) recentSlot(name netip.AddrPort) *atomic.Pointer[peer] {
+	ip := name.Addr().As16()
+	hash := (binary.BigEndian.Uint64(ip[8:]) + uint64(name.Port())<<32) * 0x9e3779b97f4a7c15 // Fibonacci hashing
+	return &p.recent[hash>>(64-recentBits)]
 }

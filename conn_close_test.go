@@ -149,7 +149,9 @@ func TestCloseTakesTwelveLingersAtMost(t *testing.T) {
 		if m, err := server.Receive(t.Context(), nil); err != nil || string(m.Data) != "first" {
 			t.Errorf("read %q, %v", m.Data, err)
 		}
-		if _, err := server.Receive(t.Context(), nil); !errors.Is(err, lanes.ErrAborted) {
+		// The link's queue is full, and may drop every goodbye.
+		_, err := server.Receive(t.Context(), nil)
+		if e := closeError(t, err); e.Cause != lanes.ErrAborted && e.State != lanes.ConnectionTimedOut {
 			t.Errorf("the peer read %v", err)
 		}
 	})

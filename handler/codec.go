@@ -131,8 +131,9 @@ const maxKept = 64 << 10
 
 // An encoder holds the memory that encoding a packet needs.
 type encoder struct {
-	buf  []byte
-	opts []lanes.SendOption
+	buf   []byte
+	opts  []lanes.SendOption
+	label string // of the first of those
 }
 
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
@@ -149,7 +150,10 @@ func (e *encoder) encode(codec Codec, packet any, opts []lanes.SendOption) ([]by
 	if cap(data) <= maxKept {
 		e.buf = data
 	}
-	e.opts = append(append(e.opts[:0], lanes.WithLabel(name)), opts...)
+	if e.opts == nil || name != e.label {
+		e.opts, e.label = append(e.opts[:0], lanes.WithLabel(name)), name
+	}
+	e.opts = append(e.opts[:1], opts...)
 	return data, e.opts, nil
 }
 

@@ -90,7 +90,9 @@ func (r *runner[S]) read() {
 		}
 		late := in.Phase < r.phase
 		if !late || !r.dropLate(&in) {
-			r.receive(&Message{Lane: in.Lane, Data: in.Data, Late: late})
+			var m Message
+			m.Lane, m.Data, m.Late = in.Lane, in.Data, late
+			r.receive(&m)
 		}
 	}
 }

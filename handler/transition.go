@@ -43,12 +43,24 @@ const (
 // Send sends a packet, encoded by the codec and labelled with its type's name. It waits while a reliable
 // lane is full; see [Config.SendTimeout].
 func (t Transitions[S]) Send(lane int, packet any, opts ...lanes.SendOption) Transitions[S] {
-	return append(t, transition{op: opSend, n: lane, value: packet, opts: opts})
+	t, send := t.addSend(opSend, lane, opts)
+	send.value = packet
+	return t
 }
 
 // SendRaw is like Send, for bytes that bypass the codec.
 func (t Transitions[S]) SendRaw(lane int, data []byte, opts ...lanes.SendOption) Transitions[S] {
-	return append(t, transition{op: opSendRaw, n: lane, data: data, opts: opts})
+	t, send := t.addSend(opSendRaw, lane, opts)
+	send.data = data
+	return t
+}
+
+// addSend builds a transition in place, since copying one is much of the cost of a small message.
+func (t Transitions[S]) addSend(op op, lane int, opts []lanes.SendOption) (Transitions[S], *transition) {
+	t = append(t, transition{})
+	send := &t[len(t)-1]
+	send.op, send.n, send.opts = op, lane, opts
+	return t, send
 }
 
 // SetEncryption calls [lanes.Conn.SetEncryption]. The peer must set the same key.

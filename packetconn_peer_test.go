@@ -216,10 +216,19 @@ func TestIdleChurnLosesNothingUnreported(t *testing.T) {
 		writers.Wait()
 		for i, n := range nodes {
 			next, gaps := 0, 0
-			for next < count { // a loss of the last message would be for a later write to report
+			for next <= count {
 				text, _, ok := nodes[1-i].next(time.Minute)
+				if !ok { // the last messages are lost, which is for the next write to report
+					if _, err := n.WriteTo(nil, nodes[1-i].addr); err != nil {
+						reported[i]++
+					} else {
+						t.Errorf("the messages from %d on are lost, and the next write does not say so", next)
+					}
+					gaps++
+					break
+				}
 				got, _ := strconv.Atoi(text)
-				if !ok || got < next {
+				if got < next {
 					t.Fatalf("read %q, want %d", text, next)
 				} else if got > next {
 					gaps++

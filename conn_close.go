@@ -258,9 +258,12 @@ func closeErrorOf(g backend.Goodbye, remote bool) *CloseError {
 	return e
 }
 
-func cutReason(reason string) string {
-	if len(reason) > backend.MaxReason {
-		return strings.ToValidUTF8(reason[:backend.MaxReason], "")
+func cutReason(reason string) string { return cutText(reason, backend.MaxReason) }
+
+// cutText cuts text to at most limit bytes, and leaves no part of a character.
+func cutText(text string, limit int) string {
+	if len(text) > limit {
+		return strings.ToValidUTF8(text[:limit], "")
 	}
-	return reason
+	return text
 }

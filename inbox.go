@@ -154,10 +154,7 @@ func (r *receiver) putBack(s stage, rest []byte) {
 
 // makeRoom drops the oldest unreliable messages of a full inbox, and reports whether there is room now.
 func (r *receiver) makeRoom() bool {
-	limit := unreliableQueue
-	if r.conn.memory.tight() {
-		limit = tightWindow
-	}
+	limit := r.conn.memory.unreliableLimit()
 	for r.inbox.loose > limit {
 		if r.inbox.head.promised() {
 			return false

@@ -143,10 +143,7 @@ func (s *sender) seal() {
 
 // makeRoom drops the oldest unreliable parcels of a full queue. One that has begun to leave may finish.
 func (s *sender) makeRoom() {
-	limit := unreliableQueue
-	if s.conn.memory.tight() {
-		limit = tightWindow
-	}
+	limit := s.conn.memory.unreliableLimit()
 	for s.waiting > limit {
 		i := min(s.unreliable.At(0).sent, 1)
 		if i == s.unreliable.Len() {

@@ -1,7 +1,6 @@
 package lanes
 
 import (
-	"strings"
 	"unique"
 )
 
@@ -77,12 +76,7 @@ func (c *Conn) chooseLabel(lane int, given string, p []byte) string {
 	return cutLabel(given)
 }
 
-func cutLabel(label string) string {
-	if len(label) > maxLabel {
-		return strings.ToValidUTF8(label[:maxLabel], "")
-	}
-	return label
-}
-
 // internLabel makes a string of a label without allocating for one that is in use.
 func internLabel(label []byte) string { return unique.Make(string(label)).Value() }
+
+func cutLabel(label string) string { return cutText(label, maxLabel) }

@@ -94,6 +94,14 @@ func (a *account) add(n int) {
 // tight reports whether the connection should make do with little.
 func (a *account) tight() bool { return a.budget != nil && a.budget.used.Load() > a.budget.limit/2 }
 
+// unreliableLimit returns the bound of a lane's unreliable queue, at either end.
+func (a *account) unreliableLimit() int {
+	if a.tight() {
+		return tightWindow
+	}
+	return unreliableQueue
+}
+
 // over reports whether the budget is spent so many times over, and this connection holds its share.
 func (a *account) over(times int64) bool {
 	return a.held > tightWindow && a.budget != nil && a.budget.used.Load()/times > a.budget.limit
